@@ -1,0 +1,1 @@
+"""From frames to cameras, depth and Gaussians, and from those to pictures and files."""

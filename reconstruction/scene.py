@@ -1,0 +1,52 @@
+"""The one scene type that every reconstructor gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from .cameras import Cameras
+from .progress import Progress, silent
+
+SH_C0 = 0.28209479177387814  # the constant spherical harmonic: colour = 0.5 + SH_C0 * coefficient
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    """G splats in world space. Every value is activated: no logs and no logits."""
+
+    means: Tensor  # [G, 3]
+    scales: Tensor  # [G, 3], standard deviations
+    wxyz: Tensor  # [G, 4], unit quaternions
+    opacities: Tensor  # [G], 0 to 1
+    colours: Tensor  # [G, 3], sRGB from 0 to 1
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    def to(self, device: torch.device) -> Gaussians:
+        return Gaussians(*(getattr(self, field.name).to(device) for field in fields(self)))
+
+    @property
+    def sh(self) -> Tensor:  # [G, 1, 3]
+        """The colours as spherical harmonics of degree 0."""
+        return (self.colours[:, None] - 0.5) / SH_C0
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A clip in 3D, on the CPU, with one view for every input frame. Up is -y."""
+
+    images: Tensor  # [N, H, W, 3], uint8
+    cameras: Cameras  # N views of W x H
+    depth: Tensor  # [N, h, w], positive z-depth over the whole image, at the reconstructor's working size
+    confidence: Tensor  # [N, h, w], from 0 (a guess) to 1 (measured)
+    gaussians: Gaussians
+
+
+class Reconstructor(Protocol):
+    def __call__(self, frames: Tensor, progress: Progress = silent) -> Scene:
+        """Lift frames [T, H, W, 3]. Raises SteerXError, naming the cause, where that cannot be done."""

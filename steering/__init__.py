@@ -1,0 +1,1 @@
+"""Search, rewards and video models."""

@@ -1,0 +1,1 @@
+"""Rewards: frames in, a score and its evidence out."""

@@ -1,0 +1,22 @@
+"""What a reward is, and what it gives."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from torch import Tensor
+
+from ...reconstruction.progress import Progress, silent
+
+Verdict = Literal["ok", "no_parallax"]
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float  # higher is better
+    verdict: Verdict = "ok"
+    error_map: Tensor | None = None  # [T, h, w], coarse, over the whole frame: 0 is sound and 1 is broken geometry
+
+
+class Reward(Protocol):
+    def __call__(self, frames: Tensor, progress: Progress = silent) -> Score:
+        """Judge frames [T, H, W, 3]. The same frames always give the same score."""

@@ -1,0 +1,38 @@
+"""Loads the checkout as `comfyui_steerx`, whatever its folder is called, and finds what tests need from outside."""
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# With the checkout on the path, its `nodes/` would hide ComfyUI's own `nodes`.
+sys.path[:] = [entry for entry in sys.path if Path(entry or ".").resolve() != ROOT]
+spec = importlib.util.spec_from_file_location(
+    "comfyui_steerx", ROOT / "__init__.py", submodule_search_locations=[str(ROOT)]
+)
+sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules[spec.name])
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+def missing(reason):
+    """Skip a test for want of something from outside. CI has all of it, so there the test fails."""
+    if os.environ.get("STEERX_REQUIRE_ALL"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of real clips and reference cameras, which cannot be shipped."""
+    folder = Path(os.environ.get("STEERX_REFERENCE", ROOT.parent / "shared"))
+    if not (folder / "data").is_dir():
+        missing("no reference data: set STEERX_REFERENCE")
+    return folder
