@@ -1,0 +1,194 @@
+"""A depth map with confidence for every frame: measured in keyframes, and carried from those to the rest.
+
+Lengths are in units of the scene's typical depth.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from scipy.ndimage import distance_transform_edt
+
+from ..progress import Progress, each, portion
+from .planes import Plane, find_planes
+from .stereo import WORST, Matcher, View, aggregate, sweep
+
+KEY_STRIDE = 0.09  # between keyframes, in typical depths travelled plus radians turned
+BASELINES = (0.03, 0.07, 0.14)  # from a keyframe to the frames that it is compared with, on each side
+WIDEST_TURN = 0.5  # radians between views that are compared
+LEVELS = (24, 64)
+FARTHEST = 0.02  # the least nearness
+PLANE_BONUS, BOUND_BONUS = 0.2, 1.0  # the cost by which a plane may fit worse than free depth and still win
+
+
+@dataclass(frozen=True)
+class Depths:
+    depth: np.ndarray  # [T, h, w]
+    confidence: np.ndarray  # [T, h, w]
+    keyframes: list[int]
+    planes: list[Plane]
+
+
+@dataclass(frozen=True)
+class Key:
+    """A keyframe, and the present estimate of its depth."""
+
+    view: View
+    sides: list[list[View]]
+    nearness: np.ndarray  # [h, w]
+    precision: float  # the change of nearness that moves a pixel by one in the widest of its neighbours
+
+
+def measure_depths(views: list[View], sparse: list[np.ndarray], progress: Progress) -> Depths:
+    """Depth for views whose tracked corners lie at the z-depths `sparse`, T x [S]."""
+    keyframes = _keyframes(views, sparse)
+    keys = [_swept(views, frame, sparse[frame]) for frame in each(keyframes, portion(progress, 0, 0.55))]
+    evidence = [_evidence(keys, index) for index in each(range(len(keys)), portion(progress, 0.55, 0.6))]
+    planes = find_planes(*(np.concatenate(part) for part in zip(*evidence, strict=True)))
+    for index in each(range(len(keys)), portion(progress, 0.6, 0.85)):
+        keys[index] = _fused(keys[index], _neighbours(keys, index), planes)
+    trust = [
+        _confidence(key, _neighbours(keys, index)) for index, key in enumerate(each(keys, portion(progress, 0.85, 0.9)))
+    ]
+
+    depth, confidence = np.empty((2, len(views), *views[0].image.shape[:2]), np.float32)
+    for frame in each(range(len(views)), portion(progress, 0.9, 1)):
+        order = np.argsort(np.abs(np.array(keyframes) - frame), kind="stable")[:2]
+        if frame in keyframes:
+            nearness, confidence[frame] = keys[order[0]].nearness, trust[order[0]]
+        else:
+            nearness, confidence[frame] = _carried(views[frame], [(keys[index], trust[index]) for index in order])
+        depth[frame] = 1 / nearness.clip(min=FARTHEST)
+    return Depths(depth, confidence, keyframes, planes)
+
+
+def _turn(first: View, second: View) -> float:
+    return float(np.arccos(np.clip(first.pose[2, :3] @ second.pose[2, :3], -1, 1)))
+
+
+def _travel(first: View, second: View) -> float:
+    return float(np.linalg.norm(first.centre - second.centre))
+
+
+def _keyframes(views: list[View], sparse: list[np.ndarray]) -> list[int]:
+    """The first frame, the last, and frames evenly spaced by how much the view has changed; three or more."""
+    marks, distances = [0], [0.0]  # coarse steps, so that a shaking camera does not count as travelling
+    for frame in range(1, len(views)):
+        last, view = views[marks[-1]], views[frame]
+        change = _travel(last, view) / np.median(sparse[frame]) + 0.5 * _turn(last, view)
+        if change > KEY_STRIDE / 8 or frame == len(views) - 1:
+            marks.append(frame)
+            distances.append(distances[-1] + change)
+    stride = KEY_STRIDE * max(1, distances[-1] / (8 * KEY_STRIDE)) ** 0.5  # long paths can afford fewer
+    targets = np.linspace(0, distances[-1], max(3, round(distances[-1] / min(stride, 0.3)) + 1))
+    return sorted({marks[np.abs(np.array(distances) - target).argmin()] for target in targets} | {0, len(views) - 1})
+
+
+def _sides(views: list[View], frame: int, distance: float) -> list[list[View]]:
+    """The views before and after a frame that lie nearest to each of BASELINES, for a scene at `distance`."""
+    view, reachable = views[frame], []
+    for side in (views[:frame][::-1], views[frame + 1 :]):
+        travels = []
+        for other in side:
+            if travels and (travels[-1] > BASELINES[-1] or _turn(view, other) > WIDEST_TURN):
+                break
+            travels.append(_travel(view, other) / distance)
+        reachable.append((side, np.array(travels)))
+    widest = max(travels.max(initial=0) for _, travels in reachable)
+    targets = np.array(BASELINES) * min(1, widest / BASELINES[-1])
+    return [
+        [side[index] for index in np.unique(np.abs(travels - targets[:, None]).argmin(1))]
+        for side, travels in reachable
+        if len(travels) and travels.max() >= min(targets[0], widest / 2)
+    ]
+
+
+def _swept(views: list[View], frame: int, sparse: np.ndarray) -> Key:
+    view, sides = views[frame], _sides(views, frame, float(np.median(sparse)))
+    far, near = np.quantile(1 / sparse, [0.02, 0.98])
+    far, near = max(FARTHEST, 0.7 * far), 1.4 * near
+    widest = max(_travel(view, other) for side in sides for other in side)
+    precision = 1 / max(float(view.intrinsics[0, 0]) * widest, 1.0)
+    levels = np.linspace(far, near, int(np.clip(1.5 * (near - far) / precision, *LEVELS)))
+    return Key(view, sides, sweep(Matcher(view, sides), levels), precision)
+
+
+def _neighbours(keys: list[Key], index: int) -> list[Key]:
+    return keys[max(0, index - 2) : index] + keys[index + 1 : index + 3]
+
+
+def _agreement(key: Key, others: list[Key]) -> np.ndarray:
+    """How many of the others [h, w] see the same surface as each pixel; near misses count in part."""
+    votes = np.zeros_like(key.nearness)
+    for other in others:
+        x, y, expected = key.view.locate_in(other.view, key.nearness)
+        found = cv2.remap(other.nearness, x, y, cv2.INTER_NEAREST, borderValue=(-1e3,))
+        votes += np.exp(-(((found - expected) / (0.7 * key.precision + 0.01 * expected)) ** 2))
+    return votes
+
+
+def _evidence(keys: list[Key], index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The well measured points [P, 3] of a keyframe, its centre [P, 3], and their slack [P], for `find_planes`."""
+    key = keys[index]
+    costs = Matcher(key.view, key.sides).map_costs(key.nearness + np.float32([-2, 0, 2])[:, None, None] * key.precision)
+    below, at, above = cv2.blur(costs, (3, 3)).transpose(2, 0, 1)
+    sharp = (np.minimum(below, above) > 1.3 * at + 1) & (_agreement(key, _neighbours(keys, index)) > 0.6)
+    sharp &= key.nearness > 2 * key.precision
+    nearness = key.nearness[sharp]
+    points = key.view.centre + key.view.rays[sharp] / nearness[:, None]
+    return points, np.broadcast_to(key.view.centre, points.shape), 0.5 * key.precision / nearness
+
+
+def _fused(key: Key, others: list[Key], planes: list[Plane]) -> Key:
+    """The keyframe with the best, region by region, of its own depth, its neighbours' and the scene's planes."""
+    view, rays = key.view, key.view.rays
+    own = cv2.bilateralFilter(key.nearness, 7, 1.5 * key.precision, 3)
+    proposals = [(own, 0.0), *((_projected(other, view), 0.0) for other in others)]
+    proposals += [(plane.nearness(view.centre, rays), PLANE_BONUS) for plane in planes if not plane.bounding]
+    bounds = [plane.nearness(view.centre, rays) for plane in planes if plane.bounding]
+    shell = np.max(bounds, 0) if bounds else np.zeros_like(own)
+    proposals.append((shell, BOUND_BONUS))
+
+    maps = np.stack([nearness for nearness, _ in proposals]).astype(np.float32)
+    costs = Matcher(view, key.sides).map_costs(maps) - np.float32([bonus for _, bonus in proposals])
+    costs += 3 * (maps < shell - key.precision).transpose(1, 2, 0)
+    costs[((maps < FARTHEST / 2) | (maps > 1.2 * own.max())).transpose(1, 2, 0)] = 2 * WORST
+    choice = aggregate(cv2.blur(costs, (3, 3)), view.image, jump=60).argmin(2)
+    nearness = np.take_along_axis(maps, choice[None], 0)[0]
+    return replace(key, nearness=cv2.medianBlur(np.where(nearness < FARTHEST / 2, own, nearness), 3))
+
+
+def _confidence(key: Key, others: list[Key]) -> np.ndarray:
+    """High where other frames show the same colours at this depth, and other keyframes found the same surface."""
+    costs = cv2.blur(Matcher(key.view, key.sides).map_costs(key.nearness[None])[..., 0], (5, 5))
+    resolved = 1 - np.exp(-key.nearness / key.precision)  # too far for any parallax, depth is a guess
+    return _agreement(key, others).clip(max=1) * np.exp(-((costs / (WORST / 2)) ** 2)) * resolved
+
+
+def _projected(key: Key, view: View) -> np.ndarray:
+    """A keyframe's nearness [h, w] as another view sees it, with 0 in the gaps."""
+    height, width = key.nearness.shape
+    x, y, nearness = (part.ravel() for part in key.view.locate_in(view, key.nearness))
+    x, y = np.rint(x), np.rint(y)
+    sources = np.flatnonzero((x >= 0) & (x < width) & (y >= 0) & (y < height))
+    targets = y[sources].astype(int) * width + x[sources].astype(int)
+    front = np.zeros(height * width, np.float32)
+    np.maximum.at(front, targets, nearness[sources])
+    front = front.reshape(height, width)
+    closed = cv2.morphologyEx(front, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+    return np.where(front < 0.9 * closed, closed, front)
+
+
+def _carried(view: View, sources: list[tuple[Key, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """Nearness and confidence [h, w] from keyframes with their confidence. The first fills what it can."""
+    nearness, confidence = np.zeros((2, *view.image.shape[:2]), np.float32)
+    for key, trust in sources:
+        projected = _projected(key, view)
+        x, y, _ = view.locate_in(key.view, projected)
+        gaps = (nearness == 0) & (projected > 0)
+        nearness[gaps], confidence[gaps] = projected[gaps], cv2.remap(trust, x, y, cv2.INTER_NEAREST)[gaps]
+    if not nearness.all():
+        nearness = nearness[tuple(distance_transform_edt(nearness == 0, return_distances=False, return_indices=True))]
+    return nearness, confidence

@@ -1,0 +1,127 @@
+"""From tracks to a camera for every frame: incremental structure from motion along the clip."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import pycolmap
+from scipy.spatial.transform import Rotation
+
+from ..errors import NoParallaxError, SteerXError
+from ..progress import Progress, each, portion
+from .bundle import LEAST_POINTS, TOLERANCE, Bundle, adjust, locate, ransac_options, triangulate
+from .tracks import Tracks
+
+USUAL_FOCAL = 0.87  # in longest sides: a field of view of 60 degrees
+PLAUSIBLE_FOCALS = (0.3, 3.0)
+LEAST_TURN = np.radians(4)  # a camera that only shifts does not show its focal length
+WINDOW = 10  # keyframes that are adjusted together while the map grows
+NO_FRAMES = np.empty(0, int)
+
+
+def solve_cameras(tracks: Tracks, progress: Progress) -> Bundle:
+    """A pose for every frame, one focal length, and the points of the tracks that stand still."""
+    keyframes = _keyframes(tracks)
+    bundle = _seed(tracks, keyframes, portion(progress, 0, 0.1))
+    bundle = _grow(bundle, keyframes, portion(progress, 0.1, 0.6))
+    for _ in each(range(3), portion(progress, 0.6, 0.9)):
+        bundle = _polish(bundle, steps=10)
+    poses = bundle.poses.copy()
+    for frame in each(np.setdiff1d(np.arange(len(tracks)), keyframes), portion(progress, 0.9, 1)):
+        poses[frame] = _located(bundle, frame)
+    return replace(bundle, poses=poses)
+
+
+def _keyframes(tracks: Tracks) -> np.ndarray:
+    """The frames between which the picture moves enough to matter, the first and the last included."""
+
+    def motion(first: int, second: int) -> float:
+        a, b = tracks.shared(first, second)
+        return float(np.quantile(np.linalg.norm(a - b, axis=1), 0.75)) if len(a) else 0.0
+
+    total = sum(motion(frame - 1, frame) for frame in range(1, len(tracks)))
+    stride = np.clip(total / 32, 0.5, 0.05 * max(tracks.width, tracks.height))
+    chosen = [0]
+    for frame in range(1, len(tracks) - 1):
+        fading = len(tracks.shared(chosen[-1], frame + 1)[0]) < 0.6 * len(tracks.ids[chosen[-1]])
+        if fading or motion(chosen[-1], frame) > stride:
+            chosen.append(frame)
+    return np.array([*chosen, len(tracks) - 1])
+
+
+def _seed(tracks: Tracks, keyframes: np.ndarray, progress: Progress) -> Bundle:
+    """Two frames and their points: of several wide pairs, the one whose points best fit the frame between them."""
+    focal = USUAL_FOCAL * max(tracks.width, tracks.height)
+    empty = Bundle(tracks, focal, np.full((len(tracks), 3, 4), np.nan), np.full((tracks.count, 3), np.nan))
+    pairs = set()
+    for first in keyframes[: -1 : max(1, len(keyframes) // 6)]:
+        later = keyframes[keyframes > first][: 3 * WINDOW]
+        shared = np.array([len(tracks.shared(first, second)[0]) for second in later])
+        for share in (0.6, 0.3):
+            enough = later[shared >= max(2 * LEAST_POINTS, share * shared[0])]
+            pairs |= {(first, second) for second in enough[-1:]}
+    seeds = [_from_pair(empty, *pair) for pair in each(sorted(pairs), progress)]
+    merit, bundle = max(seeds, key=lambda seed: seed[0], default=(0, empty))
+    if not merit:
+        raise NoParallaxError("The camera does not travel far enough to measure depth.")
+    return bundle
+
+
+def _from_pair(empty: Bundle, first: int, second: int) -> tuple[float, Bundle]:
+    """The bundle of two frames, and its merit: many points, seen from well apart, that a third frame confirms."""
+    a, b = empty.tracks.shared(first, second)
+    estimate = pycolmap.estimate_essential_matrix(a, b, empty.camera, empty.camera, ransac_options(TOLERANCE / 2))
+    if not estimate:
+        return 0, empty
+    poses = empty.poses.copy()
+    poses[first], poses[second] = np.eye(3, 4), estimate["cam2_from_cam1"].matrix()
+    bundle = triangulate(replace(empty, poses=poses), np.array([first, second]))
+    middle = (first + second) // 2
+    pose = locate(bundle, middle)
+    if pose is None:
+        return 0, empty
+    poses = poses.copy()
+    poses[middle] = pose
+    frames, ids, pixels = bundle.sightings([middle])
+    confirmed = bundle.points[ids[replace(bundle, poses=poses).errors(frames, ids, pixels) < TOLERANCE / 2]]
+    rays = np.stack([confirmed, confirmed + poses[second, :, 3] @ poses[second, :, :3]])
+    cosines = (rays / np.linalg.norm(rays, axis=2, keepdims=True)).prod(0).sum(1)
+    return float(np.degrees(np.arccos(cosines.clip(-1, 1))).clip(max=10).sum()), bundle
+
+
+def _grow(bundle: Bundle, keyframes: np.ndarray, progress: Progress) -> Bundle:
+    """The bundle with every keyframe placed: first those within the seed, then those after and before it."""
+    first, second = bundle.placed
+    order = [*keyframes[(keyframes > first) & (keyframes != second)], *keyframes[keyframes < first][::-1]]
+    polished = 2
+    for count, frame in enumerate(each(order, progress), 3):
+        poses = bundle.poses.copy()
+        poses[frame] = _located(bundle, frame)
+        bundle = replace(bundle, poses=poses)
+        near = bundle.placed[np.argsort(np.abs(bundle.placed - frame), kind="stable")]
+        bundle = triangulate(bundle, near[: 3 * WINDOW])
+        if count >= 2 * polished:
+            bundle, polished = _polish(bundle, steps=6), count
+        elif count > WINDOW and count % 4 == 0:
+            bundle = adjust(bundle, near[: WINDOW // 2], near[WINDOW // 2 : WINDOW], refine_focal=False, steps=3)
+    return bundle
+
+
+def _polish(bundle: Bundle, steps: int) -> Bundle:
+    """Adjust everything. The focal length moves only if the camera turns, and only among those of real lenses."""
+    frames = bundle.placed
+    rotations = Rotation.from_matrix(bundle.poses[frames, :, :3])
+    turns = (rotations * rotations[0].inv()).as_rotvec()[:, :2]  # a roll shows nothing of it either
+    turning = bool(np.linalg.norm(turns, axis=1).max() > LEAST_TURN)
+    adjusted = adjust(bundle, frames, NO_FRAMES, refine_focal=turning, steps=steps)
+    if not PLAUSIBLE_FOCALS[0] < adjusted.focal / max(bundle.tracks.width, bundle.tracks.height) < PLAUSIBLE_FOCALS[1]:
+        adjusted = adjust(bundle, frames, NO_FRAMES, refine_focal=False, steps=steps)
+    return triangulate(adjusted, frames)
+
+
+def _located(bundle: Bundle, frame: int) -> np.ndarray:
+    pose = locate(bundle, frame)
+    if pose is None:
+        raise SteerXError(f"The camera is lost at frame {frame}: too little there stands still and can be followed.")
+    return pose
