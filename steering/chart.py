@@ -1,0 +1,107 @@
+"""A report as one picture: a row for each checkpoint, a card for each candidate, and lines from parent to child."""
+
+import math
+import textwrap
+from dataclasses import dataclass
+
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+from .judge import Look
+from .report import Report
+
+PAPER, CARD, INK, FAINT = "#1b1d21", "#2b2e35", "#eceef2", "#8d93a0"
+CHOSEN, WARNING, FAULT = "#4cd787", "#ffb454", (255, 40, 40)
+MARGIN, GUTTER, GAP, RISE, CAPTION, LINE = 20, 96, 16, 38, 28, 22
+WIDEST = 2400  # rows of many candidates show fewer frames of each, and then smaller ones
+ORIGINS = {"keep": "kept", "copy": "copy", "renoise": "fork"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    top: int
+    still: tuple[int, int]  # the size of one frame on a card
+    stills: int
+    columns: int
+
+    @property
+    def card(self) -> tuple[int, int]:
+        return self.still[0] * self.stills, self.still[1] + CAPTION
+
+    @property
+    def width(self) -> int:
+        return 2 * MARGIN + GUTTER + self.columns * (self.card[0] + GAP) - GAP
+
+
+def chart(report: Report) -> Image.Image:
+    layout = lay_out(report)
+    width = max(layout.width, 760)
+    warnings = [line for warning in report.warnings for line in textwrap.wrap(warning, width // 9, max_lines=4)]
+    heights = [layout.card[1] if round_.looks else CAPTION for round_ in report.rounds]
+    tops = [layout.top + len(warnings) * LINE + sum(heights[:row]) + row * RISE for row in range(len(heights))]
+    image = Image.new("RGB", (width, tops[-1] + heights[-1] + MARGIN), PAPER)
+    pen = ImageDraw.Draw(image)
+
+    plural = "s" * (report.particles != 1)
+    write(pen, (MARGIN, 16), f"SteerX: {report.strategy}, {report.particles} particle{plural}, seed {report.seed}", 22)
+    write(pen, (MARGIN, 46), report.summary, 16)
+    write(
+        pen, (MARGIN, 68), "Green is the line that won. Higher scores are better. Red marks broken geometry.", 14, FAINT
+    )
+    for index, line in enumerate(warnings):
+        write(pen, (MARGIN, layout.top - 8 + index * LINE), line, 16, WARNING)
+
+    def left(row: int, column: int) -> int:
+        return MARGIN + GUTTER + (2 * column + layout.columns - report.rounds[row].size) * (layout.card[0] + GAP) // 2
+
+    for row, (round_, top, chosen) in enumerate(zip(report.rounds, tops, report.lineage, strict=True)):
+        final = row == len(tops) - 1
+        write(pen, (MARGIN, top + 4), "result" if final else f"step {round_.step}", 16)
+        if not final:
+            write(pen, (MARGIN, top + 26), f"noise {report.noise_levels[round_.step]:.2f}", 13, FAINT)
+        for column in sorted(range(round_.size), key=lambda column: column == chosen):  # the green line goes on top
+            x, won, middle = left(row, column), column == chosen, layout.card[0] // 2
+            origin = report.rounds[row - 1].offspring[column] if row else None
+            if origin:
+                ends = [(left(row - 1, origin.parent) + middle, top - RISE), (x + middle, top)]
+                pen.line(ends, CHOSEN if won else FAINT, 4 if won else 2)
+            box = (x, top, x + layout.card[0] - 1, top + heights[row] - 1)
+            pen.rectangle(box, CARD)
+            caption = ORIGINS[origin.move] if origin else "start"
+            if round_.looks:
+                image.paste(strip(round_.looks[column], layout), (x, top))
+                caption = f"{verdict(round_.looks[column])}   {caption}"
+            write(
+                pen, (x + 8, box[3] - CAPTION + 5), caption, 16 if layout.card[0] > 150 else 11, CHOSEN if won else INK
+            )
+            if won:
+                pen.rectangle(box, outline=CHOSEN, width=3)
+    return image
+
+
+def lay_out(report: Report) -> Layout:
+    columns = max(round_.size for round_ in report.rounds)
+    look = next((round_.looks[0] for round_ in report.rounds if round_.looks), None)
+    count, height, width = look.stills.shape[:3] if look else (1, 0, 200)
+    room = max(WIDEST // columns - GAP, 96)
+    scale = min(1, room / width)
+    return Layout(104, (round(width * scale), math.ceil(height * scale)), max(1, min(count, room // width)), columns)
+
+
+def strip(look: Look, layout: Layout) -> Image.Image:
+    """The candidate's frames side by side. The middle one shows the faults; the ends stay clean."""
+    stills, middle = look.stills.float(), len(look.stills) // 2
+    if look.faults is not None:
+        stills[middle] = stills[middle].lerp(torch.tensor(FAULT).float(), 0.6 * look.faults[middle, ..., None])
+    shown = stills[middle + 1 - layout.stills :][: layout.stills] if layout.stills < len(stills) else stills
+    return Image.fromarray(torch.cat(list(shown), 1).round().byte().numpy()).resize((layout.card[0], layout.still[1]))
+
+
+def verdict(look: Look) -> str:
+    if look.failure:
+        return "failed"
+    return f"{look.value:.3f}" + ("" if look.verdict == "ok" else f" ({str(look.verdict).replace('_', ' ')})")
+
+
+def write(pen: ImageDraw.ImageDraw, at: tuple[int, int], text: str, size: int, colour: str = INK) -> None:
+    pen.text(at, text, colour, ImageFont.load_default(size))

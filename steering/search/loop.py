@@ -1,0 +1,124 @@
+"""The search: propose, weigh, resample; and at the end take the best."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from .host import Host, Particle
+from .potentials import Ancestry, spread
+from .selection import Offspring
+from .strategies import Plan
+
+LOOK_COST = 3  # decoding and scoring one candidate, in model calls; it only paces the progress bar
+
+
+class Valued(Protocol):
+    @property
+    def value(self) -> float:
+        """The reward. One that is not finite has failed, and loses."""
+
+
+Look = TypeVar("Look", bound=Valued)
+
+
+@dataclass(frozen=True)
+class Round(Generic[Look]):
+    """What happened at one checkpoint, or at the end."""
+
+    step: int
+    size: int
+    looks: list[Look]  # empty where a lone particle left nothing to choose
+    offspring: list[Offspring]  # the next round's particles; at the end, the winner
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[Particle, Look]):
+    particles: list[Particle]
+    log_weights: Tensor  # [K]; under these the paper's particles follow p(x) exp(lambda r(x))
+    lambda_: float  # in the reward's own units
+    rounds: list[Round[Look]]
+
+    @property
+    def winner(self) -> Particle:
+        return self.particles[self.rounds[-1].offspring[0].parent]
+
+
+def search(
+    host: Host[Particle],
+    judge: Callable[[Any, Callable[[float], None]], Look],
+    plan: Plan,
+    seed: int,
+    progress: Callable[[float], None],
+) -> Outcome[Particle, Look]:
+    """Run the plan. The first particle has `seed` itself, so it starts as the plain run would."""
+    seeds = random.Random(seed)  # not seed + i: one seed's later noise can be the next one's first
+    generator = torch.Generator().manual_seed(seeds.getrandbits(48))
+    last = len(host.noise_levels) - 1
+    meter = Meter(progress, work(plan, last))
+    particles = [host.start(seeds.getrandbits(48) if i else seed) for i in range(plan.starts)]
+    ancestry = Ancestry.empty(plan.starts)
+    rounds: list[Round[Look]] = []
+
+    for checkpoint in (*plan.checkpoints, None):
+        step = checkpoint.step if checkpoint else last
+        taken = step - (rounds[-1].step if rounds else -1)
+        # All the steps come before all the looks, so the host swaps its models once.
+        particles = [host.advance(particle, step, meter.next(taken)) for particle in particles]
+        looks = [judge(host.prediction(p), meter.next(LOOK_COST)) for p in particles] if len(particles) > 1 else []
+
+        rewards = rewards_of(looks) if looks else torch.tensor([torch.nan], dtype=torch.float64)
+        lambda_ = plan.lambda_ / (spread([*(rewards_of(r.looks) for r in rounds), rewards]) if plan.in_spreads else 1)
+        if checkpoint is None:
+            break
+        log_potentials = failed_lose(lambda_ * plan.potential(rewards, ancestry), rewards)
+        offspring = checkpoint.select(log_potentials, checkpoint.size, generator)
+        rounds.append(Round(step, len(particles), looks, offspring))
+        ancestry = ancestry.after(rewards, log_potentials)[[child.parent for child in offspring]]
+        particles = [
+            particles[child.parent]
+            if child.move == "keep"
+            else host.fork(particles[child.parent], seeds.getrandbits(48), renoise=child.move == "renoise")
+            for child in offspring
+        ]
+
+    standing = failed_lose(rewards, rewards) if rewards.isfinite().any() else ancestry.best
+    rounds.append(Round(last, len(particles), looks, [Offspring(int(standing.argmax()), "keep")]))
+    return Outcome(particles, failed_lose(lambda_ * rewards - ancestry.log_product, rewards), lambda_, rounds)  # Eq. 10
+
+
+def rewards_of(looks: list[Look]) -> Tensor:
+    return torch.tensor([look.value for look in looks], dtype=torch.float64)
+
+
+def failed_lose(values: Tensor, rewards: Tensor) -> Tensor:
+    return values.where(rewards.isfinite(), -torch.inf)
+
+
+def cost(plan: Plan, last: int) -> tuple[int, int]:
+    """Model calls (steps, summed over particles) and reward calls of a plan whose last step is `last`."""
+    sizes = [plan.starts, *(checkpoint.size for checkpoint in plan.checkpoints)]
+    steps = [-1, *(checkpoint.step for checkpoint in plan.checkpoints), last]
+    model_calls = sum(size * (end - start) for size, start, end in zip(sizes, steps, steps[1:], strict=False))
+    return model_calls, sum(size for size in sizes if size > 1)
+
+
+def work(plan: Plan, last: int) -> int:
+    model_calls, reward_calls = cost(plan, last)
+    return model_calls + LOOK_COST * reward_calls
+
+
+@dataclass
+class Meter:
+    """Shares one progress bar out among the pieces of work, in the order that they are done."""
+
+    progress: Callable[[float], None]
+    total: int
+    spent: int = 0
+
+    def next(self, amount: int) -> Callable[[float], None]:
+        start, self.spent = self.spent, self.spent + amount
+        return lambda done: self.progress((start + done * amount) / self.total)
