@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 
+import cv2
 import roma
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, max_pool2d, normalize
+from torch.nn.functional import interpolate, normalize
 
 from .cameras import Cameras
+from .floaters import OTHER_COLOUR, SAME_SURFACE, settle_floaters
 from .progress import Progress, each, portion, silent
 from .scene import Gaussians
-from .tracking import fitted_size, small_frames
+from .tracking import fitted_size
 
-SPREAD = 0.55  # a disc's standard deviation, in pixels of the view that made it
-STRETCH = 6.0  # the most that a slanted surface lengthens a disc
-SAME_SURFACE = 0.06  # the share by which two depths may differ
-COARSE = 1.6  # the size in pixels over which a disc gives way to a closer view's
-OTHER_COLOUR = 0.12
+SPREAD = 0.6  # a disc's standard deviation, in pixels of the view that made it
+STRETCH = 8.0  # the most that a slanted surface lengthens a disc
+COARSE = 1.5  # the size in pixels over which a disc gives way to a closer view's
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,12 @@ class Discs:
     centres: Tensor  # [D, 3]
     sides: Tensor  # [D, 2, 3], the pixel's width and height in the world
     colours: Tensor  # [D, 3]
-    confidence: Tensor  # [D]
 
     def __len__(self) -> int:
         return len(self.centres)
 
     def __getitem__(self, rows: Tensor) -> Discs:
-        return Discs(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return Discs(*(getattr(self, field.name).index_select(0, rows) for field in fields(self)))
 
     def __add__(self, other: Discs) -> Discs:
         return Discs(*(torch.cat([getattr(self, field.name), getattr(other, field.name)]) for field in fields(self)))
@@ -48,7 +48,7 @@ class Sheet:
     camera: Cameras
     discs: Discs
     depth: Tensor  # [h * w]
-    rim: Tensor  # [h * w], beside something nearer, whose colour bleeds into it
+    doubtful: Tensor  # [h * w], used only where nothing else covers the pixel
 
 
 def splat_views(
@@ -66,41 +66,53 @@ def splat_views(
 
     They are as fine as the pixels of an image of side `longest`, or coarser if that would take too many.
     """
-    order = sorted(keyframes, key=lambda frame: abs(frame - keyframes[len(keyframes) // 2]))
-    longest = min(longest, max(images.shape[1:3]))
-
-    def sheet(frame: int) -> Sheet:
-        return _sheet(images[frame], cameras[frame], depth[frame], confidence[frame], longest)
-
-    first = sheet(order[0])
-    discs = first.discs[~first.rim]
-    for frame in each(order[1:], portion(progress, 0, 0.6)):
-        discs = _merged(discs, sheet(frame))
-    for frame in each(order, portion(progress, 0.6, 1)):
-        view = sheet(frame)
-        discs += view.discs[_front(view, *_project(discs, view)[1:]) > view.depth * 1e3]
-    if len(discs) > most:
-        longest = int(0.95 * longest * (most / len(discs)) ** 0.5)
-        return splat_views(
-            images, cameras, depth, confidence, keyframes, lambda _: progress(1), longest=longest, most=most
-        )
-    return _gaussians(discs)
+    keys = sorted(keyframes, key=lambda frame: abs(frame - keyframes[len(keyframes) // 2]))
+    colours = torch.stack([_resized(images[frame], *depth.shape[:0:-1]) for frame in keys])
+    settled = settle_floaters(colours, cameras[keys], depth[keys], confidence[keys], portion(progress, 0, 0.3))
+    longest = min(longest, 2 * max(images.shape[1:3]))  # half-pixel discs keep a small clip sharp in a large viewer
+    start = 0.3
+    while True:
+        sheets = [
+            partial(_sheet, images[frame], cameras[frame], *maps, longest)
+            for frame, *maps in zip(keys, *settled, strict=True)
+        ]
+        discs = _covering(sheets, portion(progress, start, (start + 2) / 3))
+        if len(discs) <= most:
+            progress(1)
+            return _gaussians(discs)
+        longest, start = int(0.95 * longest * (most / len(discs)) ** 0.5), (start + 2) / 3
 
 
-def _sheet(image: Tensor, camera: Cameras, depth: Tensor, confidence: Tensor, longest: int) -> Sheet:
-    width, height = fitted_size(camera.width, camera.height, longest)
+def _covering(sheets: list[Callable[[], Sheet]], progress: Progress) -> Discs:
+    """The sound discs that each view adds to those before it, and then doubtful ones wherever a view has a hole."""
+    discs = Discs(torch.empty(0, 3), torch.empty(0, 2, 3), torch.empty(0, 3))
+    for make in each(sheets, portion(progress, 0, 0.6)):
+        discs = _merged(discs, make())
+    for make in each(sheets, portion(progress, 0.6, 1)):
+        view = make()
+        seen = _project(discs, view.camera)
+        discs += view.discs[_rows(_coverage(view.camera, seen.pixels, seen.area) < 0.5)]
+    return discs
+
+
+def _resized(image: Tensor, width: int, height: int) -> Tensor:
+    """A uint8 image as floats [height, width, 3]."""
+    method = cv2.INTER_AREA if width < image.shape[1] else cv2.INTER_CUBIC
+    return torch.from_numpy(cv2.resize(image.numpy(), (width, height), interpolation=method)) / 255
+
+
+def _sheet(image: Tensor, camera: Cameras, depth: Tensor, doubtful: Tensor, longest: int) -> Sheet:
+    width, height = fitted_size(2 * camera.width, 2 * camera.height, longest)
     camera = camera.resized(width, height)
-    maps = torch.stack([1 / depth, confidence])[None]
+    maps = torch.stack([1 / depth, doubtful.float()])[None]
     smooth, blocky = (interpolate(maps, (height, width), mode=mode)[0] for mode in ("bilinear", "nearest-exact"))
-    depth = 1 / torch.where((smooth[0] / blocky[0] - 1).abs() < SAME_SURFACE / 3, smooth[0], blocky[0])
+    depth = 1 / torch.where((smooth[0] / blocky[0] - 1).abs() < SAME_SURFACE / 2, smooth[0], blocky[0])
 
     points = camera.unproject(depth[None])[0]  # [h, w, 3]
     facing = camera.world_to_camera[0, :2, :3] / camera.intrinsics[0].diagonal()[:2, None] * depth[..., None, None]
     sides = torch.stack([_side(points, facing[:, :, axis], 1 - axis) for axis in (0, 1)], 2)
-    colours = torch.from_numpy(small_frames(image[None], longest)[0]) / 255
-    rim = _dilated(1 / depth) * depth > 1 + 2 * SAME_SURFACE
-    discs = Discs(*(part.flatten(0, 1) for part in (points, sides, colours, smooth[1])))
-    return Sheet(camera, discs, depth.flatten(), rim.flatten())
+    discs = Discs(*(part.flatten(0, 1) for part in (points, sides, _resized(image, width, height))))
+    return Sheet(camera, discs, depth.flatten(), blocky[1].flatten() > 0)
 
 
 def _side(points: Tensor, facing: Tensor, dim: int) -> Tensor:
@@ -111,40 +123,54 @@ def _side(points: Tensor, facing: Tensor, dim: int) -> Tensor:
     return torch.where(step.norm(dim=2, keepdim=True) < STRETCH * facing.norm(dim=2, keepdim=True), step, facing)
 
 
-def _dilated(image: Tensor) -> Tensor:
-    return max_pool2d(image[None], 3, 1, 1)[0]
+@dataclass(frozen=True)
+class Footprints:
+    """The V discs that lie in one view."""
+
+    rows: Tensor  # [V]
+    pixels: Tensor  # [V, 2]
+    depth: Tensor  # [V]
+    length: Tensor  # [V], of the longer side, in pixels
+    area: Tensor  # [V], in square pixels
 
 
-def _project(discs: Discs, view: Sheet) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows [V] of the discs that lie in a view, their flat pixel indices [V] and their depths [V]."""
-    (pixels,), (depth,) = view.camera.project(discs.centres)
+def _rows(mask: Tensor) -> Tensor:
+    return mask.nonzero()[:, 0]
+
+
+def _project(discs: Discs, camera: Cameras) -> Footprints:
+    (pixels,), (depth,) = camera.project(discs.centres)
     x, y = pixels.unbind(1)
-    rows = ((depth > 0) & (x >= 0) & (x < view.camera.width) & (y >= 0) & (y < view.camera.height)).nonzero()[:, 0]
-    return rows, y[rows].long() * view.camera.width + x[rows].long(), depth[rows]
+    rows = _rows((depth > 0) & (x >= 0) & (x < camera.width) & (y >= 0) & (y < camera.height))
+    pixels, depth, sides = (part.index_select(0, rows) for part in (pixels, depth, discs.sides))
+    sides = (camera.intrinsics[0] @ camera.world_to_camera[0, :3, :3] @ sides.view(-1, 3).T).view(3, -1, 2)
+    (ux, vx), (uy, vy) = ((sides[axis].T - pixels[:, axis] * sides[2].T) / depth for axis in (0, 1))
+    return Footprints(rows, pixels, depth, torch.maximum(ux.hypot(uy), vx.hypot(vy)), (ux * vy - uy * vx).abs())
 
 
-def _front(view: Sheet, pixels: Tensor, depth: Tensor) -> Tensor:
-    """The least depth [h * w] at each pixel, with cracks between discs closed; infinite where there is nothing."""
-    nearness = torch.zeros_like(view.depth).scatter_reduce(0, pixels, 1 / depth, "amax")
-    return -1 / _dilated(-_dilated(nearness.view(view.camera.height, view.camera.width))).flatten()
+def _coverage(camera: Cameras, pixels: Tensor, area: Tensor) -> Tensor:
+    """How much of each pixel [h * w] is covered, with each area [V] shared among the four nearest to it."""
+    x, y = (pixels + 0.5).unbind(1)  # in an image with a margin of one pixel
+    stride, right, below = camera.width + 2, x.frac(), y.frac()
+    corner = y.long() * stride + x.long()
+    total = torch.zeros((camera.height + 2) * stride)
+    for row, share in ((0, area * (1 - below)), (stride, area * below)):
+        total[row:].scatter_add_(0, corner, share * (1 - right))
+        total[row + 1 :].scatter_add_(0, corner, share * right)
+    return total.view(-1, stride)[1:-1, 1:-1].flatten()
 
 
 def _merged(discs: Discs, view: Sheet) -> Discs:
-    """The discs less those that this view contradicts or sees more finely, and with what it alone sees."""
-    rows, pixels, depth = _project(discs, view)
-    old, new = discs[rows], view.discs[pixels]
-    nearest = 1 / _dilated(1 / view.depth.view(view.camera.height, view.camera.width)).flatten()
-    clashes = (old.colours - new.colours).abs().amax(1) > OTHER_COLOUR
-    floating = (depth < nearest[pixels] * (1 - SAME_SURFACE)) & (clashes | (new.confidence > old.confidence + 0.3))
-    ends = view.camera.project((old.centres[:, None] + old.sides * torch.tensor([[[[0.5]]], [[[-0.5]]]])).flatten(0, 2))
-    sizes = ends[0].view(2, -1, 2, 2).diff(dim=0)[0].norm(dim=2).amax(1)
-    coarse = (sizes > COARSE) & (depth < view.depth[pixels] * (1 + SAME_SURFACE))
-    dropped = floating | coarse
-
-    kept = torch.ones(len(discs), dtype=torch.bool)
-    kept[rows[dropped]] = False
-    bare = _front(view, pixels[~dropped], depth[~dropped]) > view.depth * (1 + 2 * SAME_SURFACE)
-    return discs[kept] + view.discs[bare & ~view.rim]
+    """The discs less those that this view sees more finely, and with the surfaces that it alone sees."""
+    seen = _project(discs, view.camera)
+    index = seen.pixels[:, 1].long() * view.camera.width + seen.pixels[:, 0].long()
+    behind = seen.depth / view.depth[index] - 1
+    alike = (discs.colours[seen.rows] - view.discs.colours[index]).abs().amax(1) < OTHER_COLOUR
+    replaced = (seen.length > COARSE) & (behind.abs() < SAME_SURFACE) & ~view.doubtful[index]
+    covering = ~replaced & (behind < SAME_SURFACE * torch.where(alike, 4, 1))
+    bare = _coverage(view.camera, seen.pixels, seen.area * covering) < 0.6
+    kept = torch.ones(len(discs), dtype=torch.bool).index_fill_(0, seen.rows[replaced], False)
+    return discs[_rows(kept)] + view.discs[_rows(bare & ~view.doubtful)]
 
 
 def _gaussians(discs: Discs) -> Gaussians:

@@ -17,7 +17,7 @@ LEVEL, PLUMB = 0.87, 0.26  # cosines with the cameras' down: over the first a pl
 def stand_upright(cameras: Cameras, depth: Tensor, normals: Tensor) -> tuple[Cameras, Tensor]:
     """The same cameras and depth maps [N, h, w] in that frame, given the normals [F, 3] of any floors and walls."""
     middle = cameras[len(cameras) // 2].camera_to_world[0]
-    down = _down(cameras, normals)
+    down = gravity(cameras, normals)
     right = normalize(middle[:3, 0] - down * (middle[:3, 0] @ down), dim=0)
     sparse = depth[:, 2::4, 2::4] if min(depth.shape[1:]) > 4 else depth
     scale = TYPICAL_DEPTH / sparse.median()
@@ -30,8 +30,8 @@ def stand_upright(cameras: Cameras, depth: Tensor, normals: Tensor) -> tuple[Cam
     return replace(cameras, world_to_camera=world_to_camera), depth * scale
 
 
-def _down(cameras: Cameras, normals: Tensor) -> Tensor:
-    """Gravity [3]. Cameras are held level, so it is square to their x axes, as it is to walls; a floor faces it."""
+def gravity(cameras: Cameras, normals: Tensor) -> Tensor:
+    """Down [3]. Cameras are held level, so it is square to their x axes, as it is to walls; a floor faces it."""
     rights, downs = cameras.world_to_camera[:, 0, :3], cameras.world_to_camera[:, 1, :3]
     rough = normalize(downs.mean(0), dim=0)
 

@@ -11,6 +11,7 @@ import pycolmap
 from .tracks import Tracks
 
 TOLERANCE = 2.0  # pixels between a track and its point's projection
+SOFTNESS = 0.25  # pixels of error past which a sighting loses weight
 LEAST_ANGLE = np.radians(0.4)  # between the rays of a point
 LEAST_POINTS = 10  # that place a camera
 
@@ -73,7 +74,7 @@ def locate(bundle: Bundle, frame: int) -> np.ndarray | None:
         points[known],
         bundle.camera,
         pycolmap.AbsolutePoseEstimationOptions(ransac=ransac_options(1.5 * TOLERANCE)),
-        pycolmap.AbsolutePoseRefinementOptions(loss_function_scale=0.5, gradient_tolerance=1e-3),
+        pycolmap.AbsolutePoseRefinementOptions(loss_function_scale=SOFTNESS, gradient_tolerance=1e-3),
     )
     return estimate["cam_from_world"].matrix() if estimate and estimate["num_inliers"] >= LEAST_POINTS else None
 
@@ -131,7 +132,7 @@ def adjust(bundle: Bundle, free: np.ndarray, held: np.ndarray, *, refine_focal: 
 
     options = pycolmap.BundleAdjustmentOptions(refine_focal_length=refine_focal, print_summary=False)
     options.ceres.loss_function_type = pycolmap.LossFunctionType.CAUCHY
-    options.ceres.loss_function_scale = 0.5
+    options.ceres.loss_function_scale = SOFTNESS
     options.ceres.solver_options.max_num_iterations = steps
     options.ceres.solver_options.function_tolerance = 1e-4
     options.ceres.solver_options.max_trust_region_radius = 1e7  # damping holds the gauge and the farthest points

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-from scipy.ndimage import distance_transform_edt
+from scipy.ndimage import distance_transform_edt, gaussian_filter
 
 from ..progress import Progress, each, portion
-from .planes import Plane, find_planes
+from ..upright import LEVEL
+from .planes import Plane, find_ground, find_planes
 from .stereo import WORST, Matcher, View, aggregate, sweep
 
 KEY_STRIDE = 0.09  # between keyframes, in typical depths travelled plus radians turned
@@ -20,6 +21,7 @@ BASELINES = (0.03, 0.07, 0.14)  # from a keyframe to the frames that it is compa
 WIDEST_TURN = 0.5  # radians between views that are compared
 LEVELS = (24, 64)
 FARTHEST = 0.02  # the least nearness
+COLOUR_WEIGHT = 1.5
 PLANE_BONUS, BOUND_BONUS = 0.2, 1.0  # the cost by which a plane may fit worse than free depth and still win
 
 
@@ -41,14 +43,18 @@ class Key:
     precision: float  # the change of nearness that moves a pixel by one in the widest of its neighbours
 
 
-def measure_depths(views: list[View], sparse: list[np.ndarray], progress: Progress) -> Depths:
-    """Depth for views whose tracked corners lie at the z-depths `sparse`, T x [S]."""
+def measure_depths(views: list[View], sparse: list[np.ndarray], down: np.ndarray, progress: Progress) -> Depths:
+    """Depth for views whose tracked corners lie at the z-depths `sparse`, T x [S]. `down` [3] may be rough."""
     keyframes = _keyframes(views, sparse)
     keys = [_swept(views, frame, sparse[frame]) for frame in each(keyframes, portion(progress, 0, 0.55))]
     evidence = [_evidence(keys, index) for index in each(range(len(keys)), portion(progress, 0.55, 0.6))]
-    planes = find_planes(*(np.concatenate(part) for part in zip(*evidence, strict=True)))
+    points, centres, slack = (np.concatenate(part) for part in zip(*evidence, strict=True))
+    planes = find_planes(points, centres, slack)
+    if not any(plane.bounding and plane.normal @ down < -LEVEL for plane in planes):
+        planes += filter(None, [find_ground(points, centres, down)])
+    odds = _backdrop_odds(keys, planes)
     for index in each(range(len(keys)), portion(progress, 0.6, 0.85)):
-        keys[index] = _fused(keys[index], _neighbours(keys, index), planes)
+        keys[index] = _fused(keys[index], _neighbours(keys, index), planes, odds)
     trust = [
         _confidence(key, _neighbours(keys, index)) for index, key in enumerate(each(keys, portion(progress, 0.85, 0.9)))
     ]
@@ -90,7 +96,7 @@ def _sides(views: list[View], frame: int, distance: float) -> list[list[View]]:
     """The views before and after a frame that lie nearest to each of BASELINES, for a scene at `distance`."""
     view, reachable = views[frame], []
     for side in (views[:frame][::-1], views[frame + 1 :]):
-        travels = []
+        travels: list[float] = []
         for other in side:
             if travels and (travels[-1] > BASELINES[-1] or _turn(view, other) > WIDEST_TURN):
                 break
@@ -132,7 +138,9 @@ def _agreement(key: Key, others: list[Key]) -> np.ndarray:
 def _evidence(keys: list[Key], index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The well measured points [P, 3] of a keyframe, its centre [P, 3], and their slack [P], for `find_planes`."""
     key = keys[index]
-    costs = Matcher(key.view, key.sides).map_costs(key.nearness + np.float32([-2, 0, 2])[:, None, None] * key.precision)
+    costs = Matcher(key.view, key.sides).map_costs(
+        key.nearness + np.array([-2, 0, 2], np.float32)[:, None, None] * key.precision
+    )
     below, at, above = cv2.blur(costs, (3, 3)).transpose(2, 0, 1)
     sharp = (np.minimum(below, above) > 1.3 * at + 1) & (_agreement(key, _neighbours(keys, index)) > 0.6)
     sharp &= key.nearness > 2 * key.precision
@@ -141,21 +149,46 @@ def _evidence(keys: list[Key], index: int) -> tuple[np.ndarray, np.ndarray, np.n
     return points, np.broadcast_to(key.view.centre, points.shape), 0.5 * key.precision / nearness
 
 
-def _fused(key: Key, others: list[Key], planes: list[Plane]) -> Key:
-    """The keyframe with the best, region by region, of its own depth, its neighbours' and the scene's planes."""
-    view, rays = key.view, key.view.rays
-    own = cv2.bilateralFilter(key.nearness, 7, 1.5 * key.precision, 3)
-    proposals = [(own, 0.0), *((_projected(other, view), 0.0) for other in others)]
-    proposals += [(plane.nearness(view.centre, rays), PLANE_BONUS) for plane in planes if not plane.bounding]
+def _backdrop(view: View, planes: list[Plane]) -> np.ndarray:
+    """The nearness [h, w] of the empty room: of the first bounding plane along each ray, or 0."""
+    rays = view.rays
     bounds = [plane.nearness(view.centre, rays) for plane in planes if plane.bounding]
-    shell = np.max(bounds, 0) if bounds else np.zeros_like(own)
-    proposals.append((shell, BOUND_BONUS))
+    return np.max([np.zeros(rays.shape[:2]), *bounds], 0).astype(np.float32)
 
-    maps = np.stack([nearness for nearness, _ in proposals]).astype(np.float32)
-    costs = Matcher(view, key.sides).map_costs(maps) - np.float32([bonus for _, bonus in proposals])
-    costs += 3 * (maps < shell - key.precision).transpose(1, 2, 0)
-    costs[((maps < FARTHEST / 2) | (maps > 1.2 * own.max())).transpose(1, 2, 0)] = 2 * WORST
-    choice = aggregate(cv2.blur(costs, (3, 3)), view.image, jump=60).argmin(2)
+
+def _colour_bins(image: np.ndarray) -> np.ndarray:
+    """Indices [h, w] into a table of 4 x 32 x 32 colours, which tells hues apart more finely than shades."""
+    light, a, b = np.moveaxis(cv2.cvtColor(image, cv2.COLOR_RGB2Lab).astype(int), 2, 0)
+    return light // 64 * 1024 + ((a - 48) // 5).clip(0, 31) * 32 + ((b - 48) // 5).clip(0, 31)
+
+
+def _backdrop_odds(keys: list[Key], planes: list[Plane]) -> np.ndarray:
+    """For each colour [4096], from -1 to 1: whether it belongs to things in the room or to its floor and walls."""
+    counts = np.zeros((2, 4096))
+    for key in keys:
+        bins, backdrop = _colour_bins(key.view.image), _backdrop(key.view, planes)
+        ratio = np.where(backdrop > FARTHEST, backdrop / key.nearness, np.nan)
+        counts += [np.bincount(bins[pixels], minlength=4096) for pixels in (ratio > 0.9, ratio < 0.7)]
+    on, before = gaussian_filter(counts.reshape(2, 4, 32, 32), (0, 0.5, 0.5, 0.5)).reshape(2, -1)
+    return ((on - before) / (on + before + 10)).astype(np.float32)
+
+
+def _fused(key: Key, others: list[Key], planes: list[Plane], odds: np.ndarray) -> Key:
+    """The keyframe with the best, region by region, of its own depth, its neighbours' and the scene's planes."""
+    view, rays, backdrop = key.view, key.view.rays, _backdrop(key.view, planes)
+    own = cv2.bilateralFilter(key.nearness, 7, 1.5 * key.precision, 3)
+    free = [own, *(_projected(other, view) for other in others)]
+    flat = [plane.nearness(view.centre, rays) for plane in planes if not plane.bounding]
+    maps = np.stack([*free, *flat, backdrop], dtype=np.float32)
+
+    costs = Matcher(view, key.sides).map_costs(maps)
+    costs[..., len(free) : -1] -= PLANE_BONUS
+    belongs = odds[_colour_bins(view.image)]
+    costs[..., -1] *= 1 - 0.4 * belongs.clip(min=0)
+    costs[..., -1] -= BOUND_BONUS + COLOUR_WEIGHT * belongs
+    costs += 3 * (maps < backdrop - key.precision).transpose(1, 2, 0)
+    costs[((maps < FARTHEST / 2) | (maps > 1.5 * own.max())).transpose(1, 2, 0)] = 2 * WORST
+    choice = aggregate(costs, view.image, jump=80).argmin(2)
     nearness = np.take_along_axis(maps, choice[None], 0)[0]
     return replace(key, nearness=cv2.medianBlur(np.where(nearness < FARTHEST / 2, own, nearness), 3))
 

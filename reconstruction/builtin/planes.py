@@ -7,9 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-SAMPLES, TRIALS, MOST_PLANES = 4000, 300, 8
+FEWEST_POINTS, SAMPLES, TRIALS, MOST_PLANES = 100, 4000, 300, 8
 LEAST_SUPPORT = 0.03  # the share of all points that a plane must hold
 MOST_BEHIND = 0.03  # the share that may lie behind a plane that bounds the scene
+ROUGHNESS = 0.12  # the share of its distance by which a point may miss a plane that bounds the scene
+CLEARANCE = 0.05  # between a plane and the cameras, in whose images it would otherwise be only a line
+STEEPEST = 0.2  # the slope of the ground against the cameras' idea of level
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,6 @@ class Plane:
 
     normal: np.ndarray  # [3], of unit length
     offset: float
-    support: float  # the share of the scene's points that lie on it
     bounding: bool  # nothing lies behind it, as with a floor or a wall
 
     def nearness(self, centre: np.ndarray, rays: np.ndarray) -> np.ndarray:
@@ -31,7 +33,7 @@ def find_planes(points: np.ndarray, centres: np.ndarray, slack: np.ndarray) -> l
 
     A point may be off along its ray by the share `slack` [P] of its distance.
     """
-    if len(points) < 100:
+    if len(points) < FEWEST_POINTS:
         return []
     random = np.random.default_rng(0)
     rows = random.permutation(len(points))[:SAMPLES]
@@ -56,9 +58,30 @@ def find_planes(points: np.ndarray, centres: np.ndarray, slack: np.ndarray) -> l
         if support < LEAST_SUPPORT:
             break
         unclaimed &= np.abs(offsets) > 2
-        if (seers @ equation).min() > 0.05:  # a plane through the cameras is only a line in their images
-            planes.append(Plane(equation[:3], equation[3], support, bool((offsets < -3).mean() < MOST_BEHIND)))
+        if (seers @ equation).min() > CLEARANCE:
+            behind = offsets < -np.maximum(3, ROUGHNESS / slack)
+            planes.append(Plane(equation[:3], equation[3], bool(behind.mean() < MOST_BEHIND)))
     return planes
+
+
+def find_ground(points: np.ndarray, centres: np.ndarray, down: np.ndarray) -> Plane | None:
+    """The roughly level plane on which points [P, 3], seen from `centres` [P, 3], stand; if enough come near it.
+
+    A generated floor slides, so its own points lie on no plane, but the feet of everything on it still do.
+    """
+    if len(points) < FEWEST_POINTS:
+        return None
+    points, centres = (places[:: 1 + len(places) // SAMPLES] for places in (points, centres))
+    across = np.linalg.svd(down[None])[2][1:]  # [2, 3]
+    tilts = np.mgrid[-6:7, -6:7].reshape(2, -1).T * STEEPEST / 6  # [N, 2]
+    normals = tilts @ across - down
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    offsets = -np.quantile(normals @ points.T, 1.5 * MOST_BEHIND, axis=1, keepdims=True)
+    heights, eyes = normals @ points.T + offsets, normals @ centres.T + offsets  # [N, P]
+    support = (1 - (heights / (ROUGHNESS * eyes.clip(min=1e-9))) ** 2).clip(min=0).mean(1)
+    support *= (eyes.min(1) > CLEARANCE) * np.exp(-0.5 * (tilts**2).sum(1) / STEEPEST**2)
+    best = support.argmax()
+    return Plane(normals[best], offsets[best, 0], bounding=True) if support[best] > LEAST_SUPPORT else None
 
 
 def _trial_planes(points: np.ndarray, random: np.random.Generator) -> np.ndarray:

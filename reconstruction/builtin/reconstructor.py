@@ -16,7 +16,7 @@ from ..progress import Progress, portion, silent
 from ..scene import Scene
 from ..splatting import splat_views
 from ..tracking import small_frames, small_greys
-from ..upright import stand_upright
+from ..upright import gravity, stand_upright
 from .depth import measure_depths
 from .mapping import solve_cameras
 from .stereo import View
@@ -40,7 +40,9 @@ class BuiltinReconstructor:
         intrinsics[:2, 2] -= 0.5
         poses = cameras.world_to_camera.double().numpy()
         views = [View(image, intrinsics, pose) for image, pose in zip(small, poses, strict=True)]
-        measured = measure_depths(views, sparse, portion(progress, 0.35, 0.85))
+        measured = measure_depths(
+            views, sparse, gravity(cameras, torch.empty(0, 3)).numpy(), portion(progress, 0.35, 0.85)
+        )
 
         normals = np.array([plane.normal for plane in measured.planes if plane.bounding], np.float32).reshape(-1, 3)
         cameras, depth = stand_upright(cameras, torch.from_numpy(measured.depth), torch.from_numpy(normals))

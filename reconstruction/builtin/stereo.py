@@ -6,15 +6,16 @@ Depth is held as nearness, its inverse, in which image motion and planes are bot
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import cv2
 import numpy as np
 
 WORST = 40  # the cost of a plain mismatch, in grey levels
-UNSEEN = 8  # the cost of a guess that no other view can check
-OUTSIDE = (0, 0, 0, 255)  # features stay under 128 in their last channel, so this marks what falls off an image
-CHANNEL_WEIGHTS = np.array([[0.5, 0.5, 0.5, 0.7]], np.float32)
+UNSEEN = 8  # the most that a guess costs which no other view can check; otherwise it costs about as much as the best
+OUTSIDE = (0, 0, 0, 255)  # marks what falls off an image
+DETAIL = 63  # the top of the last channel, low enough that little of OUTSIDE can be blended in unnoticed
+CHANNEL_WEIGHTS = np.array([[0.5, 0.5, 0.5, 1.4]], np.float32)
 
 
 @dataclass(frozen=True)
@@ -85,22 +86,23 @@ class Matcher:
     def _mismatch(self, warped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Costs [L * h, w] of warped features [L, h, w, 4], and where they count: uint8, and 0 off the other image."""
         tall = warped.reshape(-1, *warped.shape[2:])
-        seen = (cv2.extractChannel(tall, 3) < 128).view(np.uint8)
+        seen = (cv2.extractChannel(tall, 3) <= DETAIL).view(np.uint8)
         costs = cv2.transform(cv2.absdiff(tall, np.tile(self.features, (len(warped), 1, 1))), CHANNEL_WEIGHTS)
         return cv2.threshold(costs, WORST, WORST, cv2.THRESH_TRUNC)[1] * seen, seen
 
     def _costs(self, sides: list[list[tuple[np.ndarray, np.ndarray]]]) -> np.ndarray:
-        totals = [np.sum([costs for costs, _ in side], 0, np.uint8) for side in sides]
-        counts = [np.sum([seen for _, seen in side], 0, np.uint8) for side in sides]
-
-        def mean(total: np.ndarray, count: np.ndarray, prior: float, weight: float) -> np.ndarray:
-            return (total + np.float32(prior * weight)) / (count + np.float32(weight))
-
-        costs = mean(np.sum(totals, 0, np.uint8), np.sum(counts, 0, np.uint8), UNSEEN, 0.1)
+        shape = (-1, *self.features.shape[:2])
+        totals = [reduce(np.add, [costs for costs, _ in side]).reshape(shape) for side in sides]
+        counts = [reduce(np.add, [seen for _, seen in side]).reshape(shape) for side in sides]
+        count = reduce(np.add, counts)
+        costs = (reduce(np.add, totals) + np.float32(WORST * 1e-3)) / (count + np.float32(1e-3))
         if len(sides) > 1:
-            best = np.minimum(*(mean(*side, WORST, 0.02) for side in zip(totals, counts, strict=True)))
-            costs = 0.3 * costs + 0.7 * np.minimum(best, costs)
-        return np.ascontiguousarray(costs.reshape(-1, *self.features.shape[:2]).transpose(1, 2, 0))
+            means = [
+                (a + np.float32(WORST * 0.02)) / (n + np.float32(0.02)) for a, n in zip(totals, counts, strict=True)
+            ]
+            costs = 0.3 * costs + 0.7 * reduce(np.minimum, means, costs)
+        np.copyto(costs, np.minimum(costs.min(0) + 0.5, UNSEEN), where=count == 0)
+        return np.ascontiguousarray(costs.transpose(1, 2, 0))
 
 
 def aggregate(costs: np.ndarray, image: np.ndarray, *, jump: float, step: float | None = None) -> np.ndarray:
@@ -141,7 +143,7 @@ def _features(image: np.ndarray, gain: float = 1.0) -> np.ndarray:
     """Colour and fine detail [h, w, 4], as uint8."""
     colour = image * np.float32(gain)
     grey = cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY)
-    detail = (64 + 2.5 * (grey - cv2.GaussianBlur(grey, (0, 0), 1.2))).clip(0, 127)
+    detail = (DETAIL / 2 + 1.25 * (grey - cv2.GaussianBlur(grey, (0, 0), 1.2))).clip(0, DETAIL)
     return np.dstack([colour.clip(0, 255), detail]).round().astype(np.uint8)
 
 

@@ -12,8 +12,9 @@ from ..progress import Progress, each
 from ..tracking import find_corners, follow
 from .patches import RADIUS, Patches, align_patches, cut_patches
 
+SMALL = 256  # frames up to this size are doubled, or too many patches would straddle two surfaces
 CORNERS = 600  # alive at once
-LOST, WORN = 0.8, 0.93  # correlations with the template under which a track ends, or takes a new template
+LOST, WORN = 0.88, 0.93  # correlations with the template under which a track ends, or takes a new template
 JUMP = 0.35  # the share of tracks under which the camera is taken to have jumped
 
 
@@ -38,6 +39,8 @@ class Tracks:
 
 def track_corners(greys: np.ndarray, progress: Progress) -> Tracks:
     """Tracks through grey frames [T, h, w]. New corners take the place of those that are lost."""
+    if max(greys.shape[1:]) <= SMALL:
+        greys = np.stack([cv2.resize(grey, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC) for grey in greys])
     height, width = greys.shape[1:]
     spacing = max(4.0, 0.45 * (width * height / CORNERS) ** 0.5)
     alive, count = np.empty(0, np.int64), 0
@@ -104,7 +107,7 @@ def _match_features(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, 
     a = np.array([keys_a[match.queryIdx].pt for match in distinct]).reshape(-1, 2) + 0.5
     b = np.array([keys_b[match.trainIdx].pt for match in distinct]).reshape(-1, 2) + 0.5
     inliers = cv2.findFundamentalMat(a, b, cv2.FM_RANSAC, 1.5, 0.999)[1] if len(a) >= 15 else None
-    rows = [] if inliers is None else np.flatnonzero(inliers)
+    rows = np.empty(0, int) if inliers is None else np.flatnonzero(inliers)
     return a[rows], b[rows]
 
 
