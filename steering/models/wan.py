@@ -1,0 +1,82 @@
+"""Wan 2.1 and 2.2 text-to-video, and Rooms, which has the same architecture."""
+
+from pathlib import Path
+from typing import Any
+
+import diffusers
+import torch
+import torch.nn.functional as F
+from diffusers import AutoencoderKLWan, WanTransformer3DModel
+from torch import Tensor, nn
+from transformers import AutoTokenizer, UMT5EncoderModel
+
+from .cpu import speed_up_on_cpu
+from .video_model import Defaults, Dtypes, VideoFormat, VideoModel
+from .weights import load_part
+
+TOKENS = 512
+WAN_480P = Defaults(width=832, height=480, frames=81, fps=16, steps=30, cfg=5.0)
+DEFAULTS_BY_SHAPE = {  # a folder does not say what size it was trained at, but its heads and layers tell the model
+    (2, 12): Defaults(width=192, height=128, frames=17, fps=8, steps=20, cfg=1.0),  # Rooms
+    (24, 30): Defaults(width=1280, height=704, frames=121, fps=24, steps=30, cfg=5.0),  # Wan 2.2 5B
+}
+
+
+class TextEncoder(nn.Module):
+    def __init__(self, tokenizer: Any, encoder: nn.Module) -> None:
+        super().__init__()
+        self.tokenizer, self.encoder = tokenizer, encoder
+
+    def forward(self, prompt: str) -> Tensor:
+        ids = self.tokenizer(
+            " ".join(prompt.split()), max_length=TOKENS, truncation=True, return_tensors="pt"
+        ).input_ids
+        context = self.encoder(ids.to(next(self.parameters()).device)).last_hidden_state
+        return F.pad(context, (0, 0, 0, TOKENS - context.shape[1]))
+
+
+class Denoiser(nn.Module):
+    """Wan 2.2 14B has a second expert, which takes over below the `boundary` timestep."""
+
+    def __init__(self, experts: list[nn.Module], boundary: float, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.experts, self.boundary, self.dtype = nn.ModuleList(experts), boundary, dtype
+
+    def forward(self, x: Tensor, timestep: Tensor, context: Tensor) -> Tensor:
+        expert = self.experts[-1 if self.boundary and timestep[0] < self.boundary else 0]
+        return expert(x.to(self.dtype), timestep, context.to(self.dtype), return_dict=False)[0]
+
+
+class Vae(nn.Module):
+    def __init__(self, vae: Any) -> None:
+        super().__init__()
+        self.vae = vae
+
+    def encode(self, video: Tensor) -> Tensor:
+        return self.vae.encode(video).latent_dist.mode()
+
+    def decode(self, latent: Tensor) -> Tensor:
+        return self.vae.decode(latent).sample
+
+
+def load(folder: Path, index: dict[str, Any], dtypes: Dtypes) -> VideoModel:
+    ratio = index.get("boundary_ratio")
+    names = ("transformer", "transformer_2") if ratio else ("transformer",)
+    experts = [load_part(WanTransformer3DModel, folder / name, dtypes.denoiser) for name in names]
+    vae = load_part(AutoencoderKLWan, folder / "vae", dtypes.vae)
+    speed_up_on_cpu(vae)
+    tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer", trust_remote_code=False)
+    scheduler = getattr(diffusers, index["scheduler"][1]).from_pretrained(folder / "scheduler")
+    mean, deviation = torch.tensor([vae.config.latents_mean, vae.config.latents_std]).view(2, 1, -1, 1, 1, 1)
+    config = experts[0].config
+    strides = vae.config.scale_factor_spatial, vae.config.scale_factor_temporal, config.patch_size[1]
+    defaults = DEFAULTS_BY_SHAPE.get((config.num_attention_heads, config.num_layers), WAN_480P)
+    return VideoModel(
+        TextEncoder(tokenizer, load_part(UMT5EncoderModel, folder / "text_encoder", dtypes.text)),
+        Denoiser(experts, 1000 * (ratio or 0), dtypes.denoiser),
+        Vae(vae),
+        scheduler,
+        scheduler.config.get("flow_shift") or scheduler.config.shift,
+        VideoFormat(mean, deviation, *strides, defaults),
+        dtypes,
+    )
