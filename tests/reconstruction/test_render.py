@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 
 from comfyui_steerx.reconstruction.cameras import Cameras
-from comfyui_steerx.reconstruction.paths import along
 from comfyui_steerx.reconstruction.render import compositing, render
+from comfyui_steerx.reconstruction.render.path import along
 from comfyui_steerx.reconstruction.scene import Gaussians
 
 

@@ -1,0 +1,49 @@
+"""Results appear whole or not at all: they are written beside their place, and moved there at the end."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..errors import SteerXError
+
+
+@contextmanager
+def staged(folder: Path, is_result: Callable[[Path], bool], overwrite: bool = False) -> Iterator[Path]:
+    """An empty folder, whose files move into `folder` if the block ends without an error.
+
+    `is_result` tells earlier results by their path within `folder`. With `overwrite` they all give way to the new
+    ones, so that two runs never mix; without, they are refused at once. No other file is touched.
+    """
+
+    def earlier() -> list[Path]:
+        files = sorted(file for pattern in ("*", "*/*") for file in folder.glob(pattern))
+        found = [file for file in files if is_result(file.relative_to(folder))]
+        if blocked := [file for file in found if file.is_dir()]:
+            raise SteerXError(f"{blocked[0]} is a folder, where a file has to go")
+        if found and not overwrite:
+            raise SteerXError(f"{found[0]} already exists; choose another place, or pass --overwrite")
+        return found
+
+    if folder.exists() and not folder.is_dir():
+        raise SteerXError(f"{folder} is a file, not a folder")
+    earlier()
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".steerx-", dir=folder) as name:
+            stage = Path(name)
+            yield stage
+            stale = set(earlier())
+            moves = {file: folder / file.relative_to(stage) for file in stage.rglob("*") if file.is_file()}
+            for parent in {target.parent for target in moves.values()}:
+                parent.mkdir(exist_ok=True)
+            for file, target in moves.items():
+                file.replace(target)
+            for file in stale - set(moves.values()):
+                file.unlink()
+    except BaseException:
+        for path in created:
+            with suppress(OSError):
+                path.rmdir()
+        raise
