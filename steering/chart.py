@@ -89,10 +89,11 @@ def lay_out(report: Report) -> Layout:
 
 
 def strip(look: Look, layout: Layout) -> Image.Image:
-    """The candidate's frames side by side. The middle one shows the faults; the ends stay clean."""
+    """The candidate's frames side by side. The middle one is grey, so that its faults show on any colour."""
     stills, middle = look.stills.float(), len(look.stills) // 2
     if look.faults is not None:
-        stills[middle] = stills[middle].lerp(torch.tensor(FAULT).float(), 0.6 * look.faults[middle, ..., None])
+        grey = stills[middle].mean(-1, keepdim=True).expand(-1, -1, 3)
+        stills[middle] = grey.lerp(torch.tensor(FAULT).float(), 0.6 * look.faults[middle, ..., None])
     shown = stills[middle + 1 - layout.stills :][: layout.stills] if layout.stills < len(stills) else stills
     return Image.fromarray(torch.cat(list(shown), 1).round().byte().numpy()).resize((layout.card[0], layout.still[1]))
 

@@ -1,0 +1,79 @@
+"""The command's arguments."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from ..steering.search.strategies import STRATEGIES
+from ..steering.steer import MOST_PARTICLES, Steering
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def within(kind: type, least: float, most: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) <= most:
+            raise argparse.ArgumentTypeError(f"must be from {least} to {most}, not {text}")
+        return value
+
+    return number
+
+
+def parser() -> Parser:
+    root = Parser(prog="steerx", description="Steer a video model by geometry, and lift clips to Gaussian splats.")
+    commands = root.add_subparsers(dest="command", required=True)
+    generate, score, lift, render = (
+        commands.add_parser(name, help=purpose, description=purpose)
+        for name, purpose in [
+            ("generate", "make a steered video, its report and its splat from a prompt"),
+            ("score", "judge how rigid the scenes of clips are; higher is better"),
+            ("lift", "turn a clip into cameras, depth and a splat"),
+            ("render", "draw a saved scene along its camera path"),
+        ]
+    )
+    own, clip = "(default: the model's own)", "a video file or a folder of images"
+
+    generate.add_argument("prompt", metavar="PROMPT")
+    generate.add_argument("--model", default="rooms", help="rooms (the default), a diffusers folder, or a hub id")
+    generate.add_argument("--negative", default="", metavar="PROMPT", help="what to steer away from when cfg is not 1")
+    generate.add_argument("--seed", type=within(int, 0, 2**64 - 1), default=0, metavar="N", help="(default: 0)")
+    generate.add_argument("--steps", type=within(int, 1, 1000), metavar="N", help=own)
+    generate.add_argument("--cfg", type=within(float, 0, 100), metavar="X", help=f"guidance scale {own}")
+    generate.add_argument("--strategy", choices=STRATEGIES, default=Steering.strategy, help="(default: %(default)s)")
+    generate.add_argument(
+        "--particles",
+        type=within(int, 1, MOST_PARTICLES),
+        default=Steering.particles,
+        metavar="K",
+        help="the search costs at most K plain runs of model calls; 1 is a plain run (default: %(default)s)",
+    )
+    for name in ("width", "height", "frames"):
+        generate.add_argument(f"--{name}", type=int, default=0, metavar="N", help=own)
+    generate.add_argument("--no-lift", action="store_true", help="make only the video and the report")
+
+    score.add_argument("clips", metavar="CLIP", nargs="+", help=clip)
+    score.add_argument("--json", action="store_true", help="print a list of clip, score and verdict")
+    lift.add_argument("clip", metavar="CLIP", type=Path, help=clip)
+
+    render.add_argument("scene", metavar="DIR", type=Path, help="a folder that generate or lift wrote")
+    render.add_argument("--out", required=True, type=Path, metavar="FOLDER_OR_MP4")
+    render.add_argument(
+        "--frames", type=within(int, 1, 10_000), metavar="N", help="(default: as many as were recorded)"
+    )
+    render.add_argument("--fps", type=within(float, 1, 240), default=16, metavar="X", help="of an MP4 (default: 16)")
+
+    for command in (generate, lift):
+        command.add_argument("--out", required=True, type=Path, metavar="DIR")
+    for command in (generate, lift, render):
+        command.add_argument("--overwrite", action="store_true", help="replace earlier results")
+    for command in (generate, score):
+        command.add_argument(
+            "--camera", choices=["moving", "still"], default="moving", help="the camera that you want (default: moving)"
+        )
+    for command in (generate, render):
+        command.add_argument("--device", help="a torch device, such as cpu or cuda:1 (default: a GPU if there is one)")
+    return root

@@ -1,0 +1,134 @@
+"""What each subcommand does. Each imports its own libraries, so that a missing one stops no other."""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ..reconstruction.clips import read_clip
+from ..reconstruction.errors import SteerXError
+from ..reconstruction.export.folder import SCENE, is_scene_file, write_folder
+from ..reconstruction.export.pictures import FRAME_NAME, frame_name, write_png, write_video
+from ..reconstruction.export.scene_file import read_scene
+from ..reconstruction.export.staging import staged
+from ..reconstruction.progress import each, portion
+from ..steering.rewards.rigidity import Rigidity
+from .console import bar, choose_device
+
+VIDEO, REPORT, CHART = "video.mp4", "report.json", "report.png"
+
+
+def generate(arguments: Namespace) -> None:
+    def is_result(path: Path) -> bool:
+        return is_scene_file(path) or str(path) in (VIDEO, REPORT, CHART)
+
+    unlifted = None
+    with staged(arguments.out, is_result, arguments.overwrite) as stage:
+        frames = write_steered(arguments, stage)
+        if not arguments.no_lift:
+            try:
+                write_lifted(frames, stage)
+            except SteerXError as error:  # the video is finished, and worth keeping
+                unlifted = error
+    if unlifted:
+        raise SteerXError(f"the video and its report are in {arguments.out}, but there is no splat: {unlifted}")
+    print(f"Saved in {arguments.out}")
+
+
+def write_steered(arguments: Namespace, folder: Path) -> Tensor:
+    from ..steering.chart import chart
+    from ..steering.judge import Judge
+    from ..steering.models.loading import load_model, locate
+    from ..steering.models.sampling import SchedulerHost
+    from ..steering.models.video_model import Dtypes
+    from ..steering.steer import Steering, steer
+
+    device = choose_device(arguments.device)
+    half = torch.float32 if device.type == "cpu" else torch.bfloat16
+    with bar("Loading"):
+        model = load_model(locate(arguments.model, Path(arguments.model).expanduser()), Dtypes(half, half))
+        shape = model.format.latent_shape(arguments.width, arguments.height, arguments.frames)
+        cfg = model.format.defaults.cfg if arguments.cfg is None else arguments.cfg
+        steps = arguments.steps or model.format.defaults.steps
+        host = SchedulerHost(model, arguments.prompt, arguments.negative, shape, steps, cfg, device)
+    with bar("Steering") as progress:
+        judge, steering = (
+            Judge(host.decode, Rigidity(arguments.camera)),
+            Steering(arguments.strategy, arguments.particles),
+        )
+        winner, report = steer(host, judge, steering, arguments.seed, progress)
+        frames = host.decode(host.prediction(winner))
+    if frames.amax().isnan():
+        raise SteerXError("the model gave NaN instead of a video")
+    write_video(frames, frames.shape[2], frames.shape[1], model.format.defaults.fps, folder / VIDEO)
+    asked = {"prompt": arguments.prompt, "negative": arguments.negative, "model": arguments.model, "cfg": cfg}
+    (folder / REPORT).write_text(json.dumps(asked | report.as_json(), indent=1))
+    chart(report).save(folder / CHART)
+    print(report.summary)
+    return frames
+
+
+def score(arguments: Namespace) -> None:
+    results = []
+    with bar("Scoring") as progress:
+        for clip in each(arguments.clips, progress):
+            frames = read_clip(Path(clip)).frames
+            with about(clip):
+                result = Rigidity(arguments.camera)(frames)
+            results.append({"clip": clip, "score": result.value, "verdict": result.verdict})
+    lines = ("{score:8.3f}  {verdict:<12} {clip}".format_map(result) for result in results)
+    print(json.dumps(results, indent=1) if arguments.json else "\n".join(lines))
+
+
+def lift(arguments: Namespace) -> None:
+    with staged(arguments.out, is_scene_file, arguments.overwrite) as stage:
+        frames = read_clip(arguments.clip).frames
+        with about(arguments.clip):
+            write_lifted(frames, stage)
+    print(f"Saved in {arguments.out}")
+
+
+def write_lifted(frames: Tensor, folder: Path) -> None:
+    from ..reconstruction.builtin import BuiltinReconstructor
+
+    with bar("Lifting") as progress:
+        scene = BuiltinReconstructor()(frames, portion(progress, 0, 0.9))
+        write_folder(scene, folder, portion(progress, 0.9, 1))
+    print(f"{len(scene.gaussians):,} Gaussians from {len(scene.cameras)} views")
+
+
+def render(arguments: Namespace) -> None:
+    from ..reconstruction.render import render as draw
+    from ..reconstruction.render.path import along
+
+    path, out = arguments.scene / SCENE if arguments.scene.is_dir() else arguments.scene, arguments.out
+    if not path.is_file():
+        raise SteerXError(f"{path} does not exist; give a folder that generate or lift wrote")
+    if out.suffix.lower() in (".mov", ".mkv", ".webm", ".avi", ".gif", ".png", ".jpg"):
+        raise SteerXError(f"cannot write {out.suffix}: give an .mp4, or a folder for PNGs")
+    scene = read_scene(path)
+    gaussians = scene.gaussians.to(choose_device(arguments.device))
+    cameras = along(scene.cameras, arguments.frames or len(scene.cameras))
+    with bar("Rendering") as progress:
+        frames = (draw(gaussians, cameras[index]).colour[0] for index in each(range(len(cameras)), progress))
+        if out.suffix.lower() == ".mp4":
+            with staged(out.parent, lambda path: str(path) == out.name, arguments.overwrite) as stage:
+                write_video(frames, cameras.width, cameras.height, arguments.fps, stage / out.name)
+        else:
+            with staged(out, lambda path: bool(FRAME_NAME.fullmatch(str(path))), arguments.overwrite) as stage:
+                for index, frame in enumerate(frames):
+                    write_png(frame, stage / frame_name(index))
+    print(f"Saved {len(cameras)} frames in {out}")
+
+
+@contextmanager
+def about(clip: str | Path) -> Iterator[None]:
+    """Name the clip in a message that comes from code that saw only its frames."""
+    try:
+        yield
+    except SteerXError as error:
+        raise SteerXError(f"{clip}: {error}") from error

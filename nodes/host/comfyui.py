@@ -1,0 +1,71 @@
+"""The nodes' requests, answered by ComfyUI."""
+
+import uuid
+from pathlib import Path
+from typing import Any
+
+import comfy.model_management
+import comfy.sample
+import comfy.samplers
+import comfy.utils
+import folder_paths
+import latent_preview
+import torch
+from PIL.Image import Image
+
+from .standalone import Monitor, Standalone
+
+TICKS = 1000
+RATIOS = ("downscale_ratio_spacial", "downscale_ratio_temporal")  # recent empty latents say what they were sized for
+
+
+class Bar(Monitor):
+    def __init__(self, model: Any) -> None:
+        self.bar = comfy.utils.ProgressBar(TICKS)
+        self.with_preview = latent_preview.prepare_callback(model, TICKS) if model else None
+        self.pending: Any = None
+
+    def preview(self, x0: Any) -> None:
+        self.pending = x0
+
+    def progress(self, done: float) -> None:
+        comfy.model_management.throw_exception_if_processing_interrupted()
+        x0, self.pending, ticks = self.pending, None, round(done * TICKS)
+        if self.with_preview and x0 is not None:
+            self.with_preview(ticks - 1, x0, x0, TICKS)
+        else:
+            self.bar.update_absolute(ticks)
+
+
+class ComfyUI(Standalone):
+    def samplers(self) -> list[str]:
+        return comfy.samplers.KSampler.SAMPLERS
+
+    def schedulers(self) -> list[str]:
+        return comfy.samplers.KSampler.SCHEDULERS
+
+    def device(self) -> torch.device:
+        return comfy.model_management.get_torch_device()
+
+    def output_device(self) -> torch.device:
+        return comfy.model_management.intermediate_device()
+
+    def cancels(self) -> tuple[type[BaseException], ...]:
+        return (comfy.model_management.InterruptProcessingException,)
+
+    def monitor(self, model: Any = None) -> Monitor:
+        return Bar(model)
+
+    def fitted(self, model: Any, latent: dict[str, Any]) -> dict[str, Any]:
+        ratios = {key: latent[key] for key in RATIOS if key in latent}
+        samples = comfy.sample.fix_empty_latent_channels(model, latent["samples"], **ratios)
+        return {key: value for key, value in latent.items() if key not in RATIOS} | {"samples": samples}
+
+    def show(self, picture: Image) -> dict[str, Any]:
+        folder, name = Path(folder_paths.get_temp_directory()), f"steerx_{uuid.uuid4().hex}.png"
+        folder.mkdir(parents=True, exist_ok=True)
+        picture.save(folder / name, compress_level=1)
+        return {"images": [{"filename": name, "subfolder": "", "type": "temp"}]}
+
+    def output_root(self) -> Path:
+        return Path(folder_paths.get_output_directory())

@@ -1,0 +1,63 @@
+"""Nodes that load a video model."""
+
+from typing import Any
+
+import torch
+
+from ..reconstruction.errors import SteerXError
+from ..steering.models.loading import load_model, locate
+from ..steering.models.video_model import LONGEST_SIDE, MOST_FRAMES
+from .base import Inputs, Node, integer, socket
+
+ATTACHMENT = "steerx_video_model"
+
+
+class LoadVideoModel(Node):
+    TITLE = "Load Video Model"
+    DESCRIPTION = "Loads a Wan model in diffusers format, or Rooms, the small built-in demo that needs no download."
+    CATEGORY = "SteerX/Load"
+    RETURN_TYPES = ("MODEL", "CLIP", "VAE")
+    OUTPUT_TOOLTIPS = ("For any sampler.", "For CLIP Text Encode.", "For the SteerX sampler and VAE Decode.")
+
+    @classmethod
+    def INPUT_TYPES(cls) -> Inputs:
+        tooltip = "rooms, a folder in models/diffusers, or a hub id such as Wan-AI/Wan2.1-T2V-1.3B-Diffusers."
+        return {"required": {"model": socket("STRING", tooltip, default="rooms")}}
+
+    def run(self, model: str) -> tuple[Any, Any, Any]:
+        from .host import models
+
+        name = model.strip()
+        video_model = load_model(locate(name, models.model_folder(name)), models.dtypes())
+        stock_model, clip, vae = models.as_stock(video_model)
+        stock_model.set_attachments(ATTACHMENT, video_model.format)
+        return stock_model, clip, vae
+
+
+class EmptyLatent(Node):
+    TITLE = "Empty Latent"
+    DESCRIPTION = "An empty video latent that fits a model from Load Video Model."
+    CATEGORY = "SteerX/Load"
+    RETURN_TYPES = ("LATENT", "FLOAT")
+    RETURN_NAMES = ("latent", "fps")
+    OUTPUT_TOOLTIPS = ("For the sampler.", "The frame rate that the model was made for.")
+
+    @classmethod
+    def INPUT_TYPES(cls) -> Inputs:
+        own = "0 is what the model was made for."
+        return {
+            "required": {
+                "model": socket("MODEL", "From Load Video Model."),
+                "width": integer(0, 0, LONGEST_SIDE, f"In pixels. {own}", step=16),
+                "height": integer(0, 0, LONGEST_SIDE, f"In pixels. {own}", step=16),
+                "frames": integer(0, 0, MOST_FRAMES, own),
+            }
+        }
+
+    def run(self, model: Any, width: int, height: int, frames: int) -> tuple[dict[str, Any], float]:
+        video_format = model.get_attachment(ATTACHMENT)
+        if video_format is None:
+            raise SteerXError("this model is not from Load Video Model: use the empty latent node of its own family")
+        return {"samples": torch.zeros(video_format.latent_shape(width, height, frames))}, float(
+            video_format.defaults.fps
+        )
