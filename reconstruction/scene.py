@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Protocol
 
@@ -44,9 +45,24 @@ class Scene:
     cameras: Cameras  # N views of W x H
     depth: Tensor  # [N, h, w], positive z-depth over the whole image, at the reconstructor's working size
     confidence: Tensor  # [N, h, w], from 0 (a guess) to 1 (measured)
-    gaussians: Gaussians
+    gaussians: Gaussians  # of what stands still
+    moving: Tensor | None = None  # [N, h, w], bool; None from a reconstructor that does not look for motion
+
+
+@dataclass(frozen=True)
+class Views:
+    """What a reconstructor measures in some frames, on its own device, in any world: all that a reward needs."""
+
+    cameras: Cameras  # N views of the frames' own size
+    depth: Tensor  # [N, h, w], as in Scene
+    confidence: Tensor  # [N, h, w], as in Scene
+    moving: Tensor | None = None  # [N, h, w], as in Scene
+    splats: Gaussians | None = None  # one for each of the N * h * w pixels, in that order, where a network gives them
 
 
 class Reconstructor(Protocol):
+    def measure(self, frames: Tensor, wanted: Sequence[int], progress: Progress = silent) -> Views:
+        """The views of the `wanted` frames, which are in rising order. It may look at the other frames too."""
+
     def __call__(self, frames: Tensor, progress: Progress = silent) -> Scene:
         """Lift frames [T, H, W, 3]. Raises SteerXError, naming the cause, where that cannot be done."""

@@ -1,0 +1,25 @@
+"""Who puts a network on its device. ComfyUI swaps models in and out, so a network is asked for before each use."""
+
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import torch
+from torch import nn
+
+Network = TypeVar("Network", bound=nn.Module, covariant=True)
+
+
+class Placed(Protocol[Network]):
+    def __call__(self, working_memory: int = 0) -> Network:
+        """The network, on its device, with that many bytes kept free for its work. Asking for another may evict it."""
+
+
+@dataclass(frozen=True)
+class OnDevice(Generic[Network]):
+    """Outside ComfyUI a network moves to its device on first use, and stays there."""
+
+    network: Network
+    device: torch.device | str = "cpu"
+
+    def __call__(self, working_memory: int = 0) -> Network:
+        return self.network.to(self.device)
