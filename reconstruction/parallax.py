@@ -1,108 +1,72 @@
 """What a rigid scene explains of a clip's tracks, and whether its camera travels. Lengths are in working pixels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
 from .progress import Progress, silent
-from .spans import SIDE, Span, follow_spans
+from .projective import fit_fundamental, projection_errors, quantile, robust_weights, triangulate
+from .spans import SIDE, Span, follow_spans, grid_cells
 
-FEWEST_TRACKS = 16
-ROUNDS = 8
+UNIT = SIDE / 4  # brings image points to order 1
+FEWEST_TRACKS = 12  # seven would fit any two views exactly
+STILL = 0.15  # a track that moves less than this stands still
 
 
 @dataclass(frozen=True)
-class Fit:
-    error: np.ndarray
-    parallax: np.ndarray
-    epi: np.ndarray
+class RigidFit:
+    """The rigid scene and cameras that best explain the P tracks of a span."""
+
+    parallax: np.ndarray  # [P], what a camera that only turns and zooms cannot explain
+    error: np.ndarray  # [P], what no camera can explain
 
 
 def camera_travels(frames: Tensor, progress: Progress = silent) -> bool:
     """Whether frames [T, H, W, 3] show parallax. A camera that stands, turns or zooms gives none."""
-    fits = [fit_span(span) for span in follow_spans(frames, progress) if span.points.shape[1] >= FEWEST_TRACKS]
-    return bool(fits) and float(np.mean([np.median(fit.parallax) for fit in fits])) > 0.4
+    spans = follow_spans(frames, progress)
+    return shows_travel(spans, [fit_rigid(span) for span in spans])
 
 
-def fit_span(span: Span) -> Fit:
-    first, middle, last = np.concatenate([span.points / UNIT, np.ones_like(span.points[..., :1])], 2)
-    flat = _projection_errors(first, last, span.trust, span.trust)
-    fundamental, epipolar = _fundamental(first, last, span.trust, _weights(flat, span.trust))
-    weights = _weights(epipolar, span.trust)
-    transfer = _projection_errors(_triangulate(fundamental, first, last, weights), middle, span.trust, weights)
-    return Fit(transfer * UNIT, flat * UNIT, epipolar * UNIT)
+def fit_rigid(span: Span) -> RigidFit | None:
+    """The span's fit, or None if it has too few tracks to test one.
+
+    The first and last views give the scene. They cannot see a point slip along its epipolar line, so the
+    scene must also project onto the views between them.
+    """
+    trust = span.trust
+    if len(trust) < FEWEST_TRACKS:
+        return None
+    first, *between, last = np.concatenate([span.points / UNIT, np.ones_like(span.points[..., :1])], 2)
+    parallax = projection_errors(first, last, trust, trust)
+    fundamental, off_line = fit_fundamental(first, last, trust, robust_weights(parallax, trust))
+    weights = robust_weights(off_line, trust)
+    scene = triangulate(fundamental, first, last, weights)
+    slip = sum(projection_errors(scene, view, trust, weights) ** 2 / len(between) for view in between)
+    return RigidFit(parallax * UNIT, np.sqrt(off_line**2 + slip) * UNIT)
 
 
-UNIT = SIDE / 4
-CAUCHY = 1.5
+def shows_travel(spans: Sequence[Span], fits: Sequence[RigidFit | None]) -> bool:
+    """Whether the camera travels in at least a third of the spans that could be fitted."""
+    votes = [_travels(span, fit) for span, fit in zip(spans, fits, strict=True) if fit is not None]
+    return bool(votes) and 3 * sum(votes) >= len(votes)
 
 
-def quantile(values: np.ndarray, weights: np.ndarray, share: float = 0.5) -> float:
-    order = np.argsort(values)
-    below = np.cumsum(weights[order]) - weights[order] / 2
-    return float(np.interp(share * weights.sum(), below, values[order]))
+def _travels(span: Span, fit: RigidFit) -> bool:
+    parallax, error, motion = (quantile(values, span.trust) for values in (fit.parallax, fit.error, span.motion))
+    stray = 0.1 + 1.5 * error + 0.015 * motion  # errors and drift leave this much under a camera that only turns
+    return parallax > stray and not _background_stands(span) and _has_evidence(span)
 
 
-def _weights(errors: np.ndarray, trust: np.ndarray) -> np.ndarray:
-    return trust / (1 + (errors / (CAUCHY * quantile(errors, trust) + 0.01 / UNIT)) ** 2)
+def _background_stands(span: Span) -> bool:
+    """Whether a third of the picture stays put. A subject that crosses it would otherwise pass for parallax."""
+    cells = grid_cells(span.points[0], span.size, 8, 8)
+    trust, still = np.bincount(cells, span.trust), np.bincount(cells, span.trust * (span.motion < STILL))
+    return bool((still > trust / 2).sum() >= (trust > 0).sum() / 3)
 
 
-def _solve(rows: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    weighted = rows.T * weights
-    return np.linalg.solve(weighted @ rows + 1e-9 * np.eye(rows.shape[1]), weighted @ values)
-
-
-def _projection_errors(source: np.ndarray, target: np.ndarray, trust: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    zeros, free = np.zeros_like(source), np.delete(source, 2, 1)
-    rows = np.block([[source, zeros, -target[:, :1] * free], [zeros, source, -target[:, 1:2] * free]])
-    values = target[:, :2].T.ravel()
-    for _ in range(ROUNDS):
-        errors = np.hypot(*(rows @ _solve(rows, values, np.tile(weights, 2)) - values).reshape(2, -1))
-        weights = _weights(errors, trust)
-    return errors
-
-
-def _outer(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return (a[:, :, None] * b[:, None]).reshape(-1, 9)
-
-
-def _fundamental(
-    first: np.ndarray, last: np.ndarray, trust: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    rows = _outer(last, first)
-    general = np.linalg.eigh(rows.T * weights @ rows)[1][:, 0].reshape(3, 3)
-    lines = np.cross(last, first)
-    shift = np.cross(np.linalg.eigh(lines.T * weights @ lines)[1][:, 0], np.eye(3))
-    fits = [_refine(start, first, last, trust) for start in (general, shift)[:STARTS]]
-    return min(fits, key=lambda fit: trust @ np.log(fit[1] + 0.1 / UNIT))
-
-
-STARTS = 2
-
-
-def _refine(matrix, first, last, trust):
-    for _ in range(ROUNDS):
-        u, s, vt = np.linalg.svd(matrix)
-        fundamental = (u[:, :2] * s[:2] / s[0]) @ vt[:2]
-        ahead, back = first @ fundamental.T, last @ fundamental
-        residual = (last * ahead).sum(1)
-        ahead[:, 2] = back[:, 2] = 0
-        slope = np.sqrt((ahead**2 + back**2).sum(1) + 1e-9)
-        distance = residual / slope
-        pull = (distance / slope)[:, None]
-        jacobian = (_outer(last - pull * ahead, first) - _outer(pull * last, back)) / slope[:, None]
-        tangent = np.kron(u, vt.T)[:, 1:8]
-        matrix = fundamental - (
-            tangent @ _solve(jacobian @ tangent, distance, _weights(np.abs(distance), trust))
-        ).reshape(3, 3)
-    return fundamental, np.abs(distance)
-
-
-def _triangulate(fundamental: np.ndarray, first: np.ndarray, last: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    epipole = np.linalg.svd(fundamental)[0][:, 2]
-    on_plane = np.cross(epipole, first @ fundamental.T)
-    along = np.cross(last, epipole)[:, :2]
-    depth = -(np.cross(last, on_plane)[:, :2] * along).sum(1) / ((along**2).sum(1) + 1e-9)
-    depth -= first @ _solve(first, depth, weights)
-    return np.column_stack([first, depth / (np.median(np.abs(depth)) + 1e-9)])
+def _has_evidence(span: Span) -> bool:
+    """Whether there are enough tracks to tell. Those in a thin band, such as clouds on a horizon, count for less."""
+    across, along = np.linalg.eigvalsh(np.cov((span.points[0] / span.size).T, aweights=span.trust))
+    return bool(span.trust.sum() * np.sqrt(max(across, 0) / along) > 6)

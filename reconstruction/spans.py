@@ -5,6 +5,7 @@ Every clip is looked at in one working size, so lengths, which are in its pixels
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -12,28 +13,49 @@ from torch import Tensor
 
 from .errors import SteerXError
 from .frames import as_bytes, evenly
-from .progress import Progress, each, silent
+from .progress import Progress, each, portion, silent
 from .tracking import find_corners, follow
 
 SIDE = 256  # the working image has SIDE x SIDE pixels, in the clip's own shape
-MOST_FRAMES = 41
-MOST_SPANS = 13
+MOST_FRAMES, MOST_SPANS, MOST_VIEWS, MOST_CORNERS = 41, 13, 5, 400
 LONGEST_SHARE = 0.25  # of the clip, for one span
-LONGEST_FLOW = 40.0  # a span ends early once the picture has moved this far
-CORNERS, SPACING, QUALITY, BLOCK = 400, 7.0, 0.01, 5
-WINDOW, LEVELS, TOLERANCE = 11, 3, 0.5
+LONGEST_FLOW, FEWEST_KEPT = 40.0, 0.4  # spans are shorter if the picture would move further, or keep fewer tracks
+WINDOW = 13
 
 
 @dataclass(frozen=True)
 class Span:
-    start: float  # as a share of the clip, from 0 to 1
-    end: float
-    points: np.ndarray  # [3, P, 2], at the start, the middle and the end; the origin is the image's centre
-    trust: np.ndarray  # [P], from 0 on a straight edge, along which a track slides, to 1 on a true corner
-    lost: np.ndarray  # [L, 2], where the corners were at the start that vanished without leaving the image
-    lost_trust: np.ndarray  # [L]
-    steps: int  # from frame to frame
+    """The P tracks that last through a stretch, and the L that vanish in it without leaving the image."""
+
+    start: int  # the index of its first frame
+    end: int  # and of its last
+    share: float  # of the clip, leaving out repeated frames
+    shortened: float  # about 1, or how many times longer it would have been had its tracks lasted
     size: tuple[int, int]  # the working (width, height)
+    points: np.ndarray  # [V, P, 2], in V views from start to end; the origin is the image's centre
+    trust: np.ndarray  # [P], near 0 on a straight edge, along which a track slides, and up to 2/3 on a true corner
+    lost_points: np.ndarray  # [L, 2], at the start
+    lost_trust: np.ndarray  # [L]
+
+    @property
+    def lost_share(self) -> float:
+        """The share of trusted tracks that vanish, or 1 where there is nothing to follow."""
+        return float(1 - self.trust.sum() / (self.trust.sum() + self.lost_trust.sum() + 1e-9))
+
+    @property
+    def motion(self) -> np.ndarray:  # [P]
+        """The furthest that each track gets from its start."""
+        return np.linalg.norm(self.points - self.points[0], axis=2).max(0)
+
+
+@dataclass(frozen=True)
+class _Tracks:
+    """M tracks over N frames."""
+
+    indices: list[int]  # [N], of those frames in the clip
+    points: np.ndarray  # [N, M, 2], NaN where a track is not alive
+    trust: np.ndarray  # [N, M], for the step that starts at each frame
+    left: np.ndarray  # [M], whether it ended at the image's border
 
 
 def follow_spans(frames: Tensor, progress: Progress = silent) -> list[Span]:
@@ -42,80 +64,66 @@ def follow_spans(frames: Tensor, progress: Progress = silent) -> list[Span]:
         raise SteerXError(f"Frames must be RGB images [T, H, W, 3], not {list(frames.shape)}.")
     if len(frames) < 2:
         raise SteerXError(f"Geometry needs a clip of at least 2 frames, and this one has {len(frames)}.")
-    size = _working_size(frames.shape[2], frames.shape[1])
-    tracks, trust, left = _tracks(frames, size, progress)
-    tracks -= np.array(size) / 2
-    alive = np.isfinite(tracks[..., 0])
-    spans = []
-    for first, last in _stretches(tracks):
-        kept, lost = alive[first] & alive[last], alive[first] & ~alive[last] & ~left
-        spans.append(
-            Span(
-                start=first / (len(tracks) - 1),
-                end=last / (len(tracks) - 1),
-                points=tracks[[first, (first + last) // 2, last]][:, kept],
-                trust=trust[first:last, kept].mean(0),
-                lost=tracks[first, lost],
-                lost_trust=trust[first, lost],
-                steps=last - first,
-                size=size,
-            )
-        )
-    return spans
-
-
-def _working_size(width: int, height: int) -> tuple[int, int]:
-    stretch = math.sqrt(np.clip(width / height, 1 / 16, 16))
-    return round(SIDE * stretch), round(SIDE / stretch)
-
-
-def _grey(frame: Tensor, size: tuple[int, int]) -> np.ndarray:
-    stride = max(1, frame.shape[1] // (3 * size[0]))  # so that a huge frame costs no more than a large one
-    grey = cv2.cvtColor(as_bytes(frame[::stride, ::stride]).numpy(), cv2.COLOR_RGB2GRAY)
-    grey = cv2.resize(grey, size, interpolation=cv2.INTER_AREA if grey.shape[1] > size[0] else cv2.INTER_CUBIC)
-    return cv2.GaussianBlur(grey, (0, 0), BLUR)
-
-
-BLUR = 0.8
-
-
-def _tracks(frames: Tensor, size: tuple[int, int], progress: Progress) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Positions [N, M, 2] in N of the frames, NaN where a track is not alive, and which ended at the border [M]."""
+    stretch = math.sqrt(np.clip(frames.shape[2] / frames.shape[1], 1 / 16, 16))
+    size = round(SIDE * stretch), round(SIDE / stretch)
     chosen = evenly(len(frames), MOST_FRAMES)
-    tracks = np.full((len(chosen), len(chosen) * CORNERS, 2), np.nan)
-    trust = np.zeros(tracks.shape[:2])
-    left = np.zeros(tracks.shape[1], bool)
+    greys = {index: _grey(frames[index], size) for index in each(chosen, portion(progress, 0, 0.3))}
+    tracks = _track(_without_repeats(greys), size, portion(progress, 0.3, 1))
+    wanted = _wanted_steps(tracks)
+    steps = _lasting_steps(tracks, round(wanted))
+    firsts = evenly(len(tracks.indices) - steps, MOST_SPANS)
+    return [_span(tracks, first, first + steps, wanted / steps, size) for first in firsts]
+
+
+def grid_cells(points: np.ndarray, size: tuple[int, int], columns: int, rows: int) -> np.ndarray:
+    """The cell [P], counted along the rows, that holds each of a span's points [P, 2]."""
+    x, y = ((points / size + 0.5) * (columns, rows)).astype(int).T
+    return y * columns + x
+
+
+def _without_repeats(greys: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
+    """Leave out frames that add next to nothing. They agree with any scene, so stutter would pass for rigidity."""
+    changes = [cv2.norm(before, after, cv2.NORM_L1) for before, after in pairwise(greys.values())]
+    least = 0.15 * np.quantile(changes, 0.85)
+    return {index: greys[index] for index, change in zip(greys, [math.inf, *changes], strict=True) if change >= least}
+
+
+def _track(greys: dict[int, np.ndarray], size: tuple[int, int], progress: Progress) -> _Tracks:
+    """Follow corners from frame to frame, and find new ones wherever there is room."""
+    paths = np.full((len(greys), len(greys) * MOST_CORNERS, 2), np.nan)
+    trust, left = np.zeros(paths.shape[:2]), np.zeros(paths.shape[1], bool)
     ids, points, born = np.zeros(0, int), np.zeros((0, 2), np.float32), 0
-    grey = _grey(frames[0], size)
-    for now in each(range(len(chosen) - 1), progress):
-        fresh = find_corners(
-            grey, count=CORNERS - len(ids), spacing=SPACING, quality=QUALITY, block=BLOCK, avoid=points
-        )
+    for now, (grey, following) in enumerate(each(list(pairwise(greys.values())), progress)):
+        fresh = find_corners(grey, count=MOST_CORNERS - len(ids), spacing=7, quality=0.003, block=5, avoid=points)
         fresh = fresh[_inside(fresh, size)]
         ids, points = np.concatenate([ids, born + np.arange(len(fresh))]), np.concatenate([points, fresh])
         born += len(fresh)
-        tracks[now, ids], trust[now, ids] = points, _trust(grey, points)
+        paths[now, ids], trust[now, ids] = points, _trust(grey, points)
 
-        previous, grey = grey, _grey(frames[chosen[now + 1]], size)
-        points, found = follow(previous, grey, points, window=WINDOW, levels=LEVELS, tolerance=TOLERANCE)
+        points, found = follow(grey, following, points, window=WINDOW, tolerance=0.5)
         inside = _inside(points, size)
         left[ids] = ~inside
         ids, points = ids[found & inside], points[found & inside]
-        tracks[now + 1, ids] = points
-    return tracks[:, :born], trust[:, :born], left[:born]
+        paths[now + 1, ids] = points
+    return _Tracks(list(greys), paths[:, :born] - np.array(size) / 2, trust[:, :born], left[:born])
+
+
+def _grey(frame: Tensor, size: tuple[int, int]) -> np.ndarray:
+    """A frame in the working size, softened so that sharpness and compression matter little."""
+    stride = max(1, min(frame.shape[1] // size[0], frame.shape[0] // size[1]) // 3)  # bounds the cost of huge frames
+    grey = cv2.cvtColor(as_bytes(frame[::stride, ::stride]).numpy(), cv2.COLOR_RGB2GRAY)
+    grey = cv2.resize(grey, size, interpolation=cv2.INTER_AREA if grey.shape[1] > size[0] else cv2.INTER_CUBIC)
+    return cv2.GaussianBlur(grey, (0, 0), 1.0)
 
 
 def _trust(grey: np.ndarray, points: np.ndarray) -> np.ndarray:
     """How well the window round each point [P, 2] pins it down in its weakest direction [P]."""
-    dx, dy = (cv2.Sobel(grey, cv2.CV_32F, *order, scale=1 / 8) for order in ((1, 0), (0, 1)))
+    dx, dy = cv2.Sobel(grey, cv2.CV_32F, 1, 0, scale=1 / 8), cv2.Sobel(grey, cv2.CV_32F, 0, 1, scale=1 / 8)
     x, y = points.astype(int).T
     xx, xy, yy = (cv2.blur(product, (WINDOW, WINDOW))[y, x] for product in (dx * dx, dx * dy, dy * dy))
     mean, half_gap = (xx + yy) / 2, np.hypot((xx - yy) / 2, xy)
-    weak, strong = np.maximum(mean - half_gap, 0), mean + half_gap
-    return weak / (weak + EDGE * strong + GRAIN) + 1e-6
-
-
-EDGE, GRAIN = 0.5, 1.0
+    weak, strong = np.maximum(mean - half_gap, 1e-4), mean + half_gap  # the structure tensor's eigenvalues
+    return weak / (weak + (strong + 1) / 2)
 
 
 def _inside(points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -123,17 +131,36 @@ def _inside(points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return (np.abs(points - np.array(size) / 2) < (np.array(size) - WINDOW) / 2).all(1)
 
 
-def _stretches(tracks: np.ndarray) -> list[tuple[int, int]]:
-    """The first and last frame of each span."""
-    steps = len(tracks) - 1
-    length = min(2, steps)
-    while length < round(LONGEST_SHARE * steps) and _flow(tracks, length + 1) <= LONGEST_FLOW:
-        length += 1
-    return [(first, first + length) for first in evenly(len(tracks) - length, MOST_SPANS)]
+def _wanted_steps(tracks: _Tracks) -> float:
+    """How many steps a span should take: two at least, to have a view between its ends."""
+    total = len(tracks.indices) - 1
+    speeds = np.linalg.norm(tracks.points[2:] - tracks.points[:-2], axis=2) / 2  # over two steps, to see past shake
+    speeds = speeds[np.isfinite(speeds)]
+    speed = float(np.median(speeds)) if len(speeds) else 0.0
+    return min(max(2, min(LONGEST_SHARE * total, LONGEST_FLOW / (speed + 1e-9))), total)
 
 
-def _flow(tracks: np.ndarray, steps: int) -> float:
-    """How far the typical track gets in so many steps."""
-    shifts = (tracks[steps:] - tracks[:-steps]).reshape(-1, 2)
-    shifts = shifts[np.isfinite(shifts[:, 0])]
-    return float(np.median(np.hypot(*shifts.T))) if len(shifts) else 0.0
+def _lasting_steps(tracks: _Tracks, wanted: int) -> int:
+    """As many of the wanted steps as enough tracks last for, and again two at least."""
+    alive = np.isfinite(tracks.points[..., 0])
+    for steps in range(wanted, 2, -1):
+        if (tracks.trust[:-steps] * alive[steps:]).sum() >= FEWEST_KEPT * tracks.trust[:-steps].sum():
+            return steps
+    return min(2, wanted)
+
+
+def _span(tracks: _Tracks, first: int, last: int, shortened: float, size: tuple[int, int]) -> Span:
+    began, ended = np.isfinite(tracks.points[[first, last], :, 0])
+    kept, lost = began & ended, began & ~ended & ~tracks.left
+    views = [first + step for step in evenly(last - first + 1, MOST_VIEWS)]
+    return Span(
+        start=tracks.indices[first],
+        end=tracks.indices[last],
+        share=(last - first) / (len(tracks.points) - 1),
+        shortened=shortened,
+        size=size,
+        points=tracks.points[views][:, kept],
+        trust=tracks.trust[first:last, kept].mean(0),
+        lost_points=tracks.points[first, lost],
+        lost_trust=tracks.trust[first, lost],
+    )

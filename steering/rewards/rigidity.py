@@ -1,29 +1,89 @@
-"""The Rigidity reward: can one rigid scene and a moving camera explain the clip?"""
+"""The Rigidity reward: can one rigid scene and a moving camera explain the clip? See docs/rigidity.md.
 
+Lengths are in the working pixels of `spans`, and values in natural log units.
+"""
+
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from torch import Tensor
 
-from ...reconstruction.parallax import fit_span, quantile
-from ...reconstruction.progress import Progress, silent
-from ...reconstruction.spans import follow_spans
+from ...reconstruction.errors import SteerXError
+from ...reconstruction.parallax import STILL, RigidFit, fit_rigid, shows_travel
+from ...reconstruction.progress import Progress, each, portion, silent
+from ...reconstruction.projective import quantile
+from ...reconstruction.spans import LONGEST_SHARE, Span, follow_spans
+from .error_map import error_map
 from .score import Score
+
+NOISE = 0.12  # of the tracker: no error counts as smaller
+PARALLAX_POWER = 0.65  # error grows about as the root of parallax, so much less would pay a clip to slow down
+LOST_COST = 0.35  # of losing every track
+UNSEEN = {"moving": -2.0, "still": -6.0}  # the value of a span with nothing to follow: below that of any other
+SUBJECT_BONUS = 1.0
 
 
 @dataclass(frozen=True)
 class Rigidity:
+    """Needs no weights. With `camera="still"` it asks instead how steady the background is."""
+
     camera: Literal["moving", "still"] = "moving"
 
+    def __post_init__(self) -> None:
+        if self.camera not in ("moving", "still"):
+            raise SteerXError(f"The Rigidity reward's camera is 'moving' or 'still', not {self.camera!r}.")
+
     def __call__(self, frames: Tensor, progress: Progress = silent) -> Score:
-        values, parallaxes = [], []
-        for span in follow_spans(frames, progress):
-            parallax, error = 0.0, 3.0
-            if len(span.trust) >= 16:
-                fit = fit_span(span)
-                parallax = quantile(fit.parallax, span.trust) / (span.end - span.start)
-                error = quantile(np.hypot(fit.error, fit.epi), span.trust)
-            values.append(np.log((parallax * (self.camera == "moving") + 0.1) / (error + 0.05)))
-            parallaxes.append(parallax)
-        return Score(float(np.mean(values)), "ok" if np.mean(parallaxes) > 2 else "no_parallax")
+        spans = follow_spans(frames, portion(progress, 0, 0.8))
+        fits = [fit_rigid(span) for span in each(spans, portion(progress, 0.8, 1))]
+        values, errors = [], []
+        for span, fit in zip(spans, fits, strict=True):
+            if fit is None:
+                value, error = UNSEEN[self.camera], np.full_like(span.trust, np.inf)
+            elif self.camera == "moving":
+                value, error = _depth_over_error(span, fit), fit.error
+            else:
+                value, error = _steadiness(span), span.motion
+            values.append(_discounted(value, span, UNSEEN[self.camera]))
+            errors.append(error)
+        bonus = SUBJECT_BONUS * _liveliness(spans) if self.camera == "still" else 0.0
+        return Score(
+            value=float(np.mean(values)) + bonus,
+            verdict="ok" if shows_travel(spans, fits) else "no_parallax",
+            error_map=error_map(spans, errors, len(frames)),
+        )
+
+
+def _depth_over_error(span: Span, fit: RigidFit) -> float:
+    """The parallax that the whole clip would have at this span's rate, set against the span's error."""
+    error = _typical(fit.error + NOISE, span.trust)
+    parallax = _typical(fit.parallax + 0.5, span.trust) - 0.5
+    earned = parallax**3 / (parallax**2 + (2 * error) ** 2)  # error alone looks like twice as much parallax
+    return PARALLAX_POWER * math.log(earned / span.share + 0.02) - math.log(error)
+
+
+def _steadiness(span: Span) -> float:
+    """How little the background moves, taken as the stiller part of the tracks so that a subject is free to."""
+    motion = span.motion * LONGEST_SHARE / span.share
+    return -float(np.mean([math.log(quantile(motion, span.trust, share) + STILL) for share in (0.1, 0.3, 0.5)]))
+
+
+def _liveliness(spans: list[Span]) -> float:
+    """From 0 for a frozen clip to nearly 1 once a few tracks in a hundred clearly move or are covered."""
+    active = sum(span.lost_trust.sum() + span.trust[span.motion > 2].sum() for span in spans)
+    total = sum(span.lost_trust.sum() + span.trust.sum() for span in spans)
+    return 1 - math.exp(-((active / (total + 1e-9) / 0.03) ** 2))
+
+
+def _discounted(value: float, span: Span, unseen: float) -> float:
+    """The value after paying for lost tracks. It fades to `unseen` as tracks get few, for a few fit anything."""
+    doubt = math.exp(-span.trust.sum() / 4)
+    paid = value - math.log(span.shortened)  # a short span shows less error, which must be no gain
+    return paid - doubt * max(paid - unseen, 0) - LOST_COST * span.lost_share
+
+
+def _typical(values: np.ndarray, trust: np.ndarray) -> float:
+    """The geometric mean: occlusion edges cannot swamp it as they do the mean, and it is steadier than the median."""
+    return math.exp(np.average(np.log(values), weights=trust))
