@@ -1,0 +1,1 @@
+"""Measurements of the pack, which anyone can repeat."""
