@@ -6,7 +6,7 @@ from ..reconstruction.scene import Reconstructor, Scene
 from . import host
 from .base import RECONSTRUCTOR, SCENE, Inputs, Node, integer, socket
 
-DEPTH_SIZE = 320
+DEPTH_SIZE = 256
 
 
 class BuiltinReconstructorNode(Node):

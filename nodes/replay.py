@@ -192,7 +192,7 @@ class Leg(StandIn):
 def renoised(model_sampling: Any, sigma: Tensor, particle: Particle, latent: Tensor) -> Tensor:
     """The noise that the sampler, mixing it with the user's latent, turns into the particle's origin noised afresh."""
     assert particle.origin is not None
-    fresh = torch.randn(particle.origin.shape, generator=torch.Generator().manual_seed(particle.seed ^ 0x5EED))
+    fresh = torch.randn(particle.origin.shape, generator=torch.Generator().manual_seed(particle.seed))
     zeros, ones = torch.zeros_like(latent), torch.ones_like(latent)
     offset = model_sampling.noise_scaling(sigma, zeros.clone(), particle.origin.to(latent) - latent)
     return fresh.to(latent) + offset / model_sampling.noise_scaling(sigma, ones, zeros)

@@ -2,6 +2,8 @@
 
 import importlib.util
 import os
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -36,3 +38,43 @@ def reference():
     if not (folder / "data").is_dir():
         missing("no reference data: set STEERX_REFERENCE")
     return folder
+
+
+@pytest.fixture(scope="session")
+def checkout():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def comfyui_path():
+    path = os.environ.get("COMFYUI_PATH")
+    if not path:
+        missing("no ComfyUI: set COMFYUI_PATH")
+    return Path(path).resolve()
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    return shutil.which("chromium") or missing("no chromium on PATH")
+
+
+@pytest.fixture(scope="session")
+def installs():
+    """Leave to make virtual environments, which needs a package index and some minutes."""
+    if not os.environ.get("STEERX_TEST_INSTALLS"):
+        missing("installing takes minutes: set STEERX_TEST_INSTALLS=1")
+
+
+@pytest.fixture(scope="session")
+def copy_checkout():
+    """Copies what a clone would hold."""
+
+    def copy(target):
+        command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+        for name in subprocess.check_output(command, cwd=ROOT, text=True).split("\0"):
+            if (ROOT / name).is_file():
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(ROOT / name, target / name)
+        return target
+
+    return copy

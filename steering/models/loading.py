@@ -54,12 +54,10 @@ def load_model(folder: Path, dtypes: Dtypes) -> VideoModel:
     index = read_index(folder)
     try:
         family = importlib.import_module(f".{FAMILIES[index['_class_name']]}", __package__)
-    except ModuleNotFoundError:
-        raise
     except (ImportError, RuntimeError) as error:  # diffusers wraps the faults of its lazy imports in RuntimeError
         raise SteerXError(
-            "diffusers does not work with the packages beside it; run pip install -r requirements.txt in the pack's "
-            f"folder to get one that does ({str(error).splitlines()[-1]})"
+            "diffusers is missing, or does not work with the packages beside it: run pip install -r requirements.txt "
+            f"in the pack's folder ({str(error).splitlines()[-1]})"
         ) from error
     try:
         return family.load(folder, index, dtypes)

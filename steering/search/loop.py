@@ -121,4 +121,4 @@ class Meter:
 
     def next(self, amount: int) -> Callable[[float], None]:
         start, self.spent = self.spent, self.spent + amount
-        return lambda done: self.progress((start + done * amount) / self.total)
+        return lambda done: self.progress((start + done * amount) / max(self.total, 1))
