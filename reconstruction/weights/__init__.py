@@ -1,0 +1,1 @@
+"""Published weights: which there are, how they get here, and how they are read."""
