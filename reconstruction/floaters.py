@@ -12,6 +12,7 @@ SAME_SURFACE = 0.05  # the share by which two depths may differ
 OTHER_COLOUR = 0.1
 WITNESSES = 12  # the views that check each view
 RETREATS = (1.08, 1.2, 1.5, 2.0, 3.0, 5.0)  # the multiples of its depth at which a floater may be hidden
+CLEARANCE = 0.7  # the empty space round each camera, as a share of the depth of the nearest things that it sees
 TRUSTED = 0.1  # the least confidence of a sound pixel
 
 
@@ -26,6 +27,7 @@ def settle_floaters(
     cameras = cameras.resized(width, height)
     nearest = 1 / max_pool2d(1 / depth, 3, 1, 1)
     evidence = torch.cat([colours, torch.stack([depth, nearest, 0.3 + confidence], 3)], 3).flatten(1, 2)
+    clearances = CLEARANCE * depth.flatten(1).kthvalue(1 + height * width // 20).values
     centres, settled = cameras.centres, depth.clone()
     for view in each(range(count), progress):
         others = [other for other in (centres - centres[view]).norm(dim=1).argsort().tolist() if other != view]
@@ -34,12 +36,14 @@ def settle_floaters(
         colour, rows = colours[view].view(-1, 3), torch.arange(height * width)
         factors = torch.ones(height * width)
         for retreat in (1.0, *RETREATS):
-            votes = torch.zeros(len(rows))
+            points, tint = centres[view] + retreat * rays[rows], colour[rows]
+            votes = -float(WITNESSES) * (torch.cdist(points, centres) < clearances).any(1)
             for other in others:
-                votes += _votes(centres[view] + retreat * rays[rows], colour[rows], cameras[other], evidence[other])
+                votes += _votes(points, tint, cameras[other], evidence[other])
             factors[rows] = retreat
             rows = rows[votes < (-0.5 * confidence[view].flatten()[rows] if retreat == 1 else 0)]
-        factors[rows] = 1.001  # it shows at any depth, so it may as well stay
+            if not len(rows):
+                break
         settled[view] *= factors.view(height, width)
     return settled, (settled > depth) | (confidence < TRUSTED) | (depth > nearest * (1 + 2 * SAME_SURFACE))
 
@@ -53,4 +57,5 @@ def _votes(points: Tensor, colours: Tensor, camera: Cameras, evidence: Tensor) -
     surface, nearest, weight = found[:, 3:].unbind(1)
     clash = ((found[:, :3] - colours).abs().amax(1) / OTHER_COLOUR).clamp(max=2)
     agrees = ((depth / surface - 1).abs() < SAME_SURFACE) & (clash < 1)
-    return inside * weight * (agrees.float() - (depth < nearest * (1 - SAME_SURFACE / 2)) * (0.2 + clash))
+    looming = (nearest / depth).clamp(1, 3) ** 2  # the nearer a floater, the more of the picture it hides
+    return inside * weight * (agrees.float() - (depth < nearest * (1 - SAME_SURFACE / 2)) * (0.2 + clash) * looming)

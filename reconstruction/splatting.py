@@ -68,13 +68,15 @@ def splat_views(
     """
     keys = sorted(keyframes, key=lambda frame: abs(frame - keyframes[len(keyframes) // 2]))
     colours = torch.stack([_resized(images[frame], *depth.shape[:0:-1]) for frame in keys])
-    settled = settle_floaters(colours, cameras[keys], depth[keys], confidence[keys], portion(progress, 0, 0.3))
+    settled, doubtful = settle_floaters(
+        colours, cameras[keys], depth[keys], confidence[keys], portion(progress, 0, 0.3)
+    )
     longest = min(longest, 2 * max(images.shape[1:3]))  # half-pixel discs keep a small clip sharp in a large viewer
     start = 0.3
     while True:
         sheets = [
-            partial(_sheet, images[frame], cameras[frame], *maps, longest)
-            for frame, *maps in zip(keys, *settled, strict=True)
+            partial(_sheet, images[frame], cameras[frame], settled[index], doubtful[index], longest)
+            for index, frame in enumerate(keys)
         ]
         discs = _covering(sheets, portion(progress, start, (start + 2) / 3))
         if len(discs) <= most:
@@ -83,7 +85,17 @@ def splat_views(
         longest, start = int(0.95 * longest * (most / len(discs)) ** 0.5), (start + 2) / 3
 
 
-def _covering(sheets: list[Callable[[], Sheet]], progress: Progress) -> Discs:
+def splat_surface(image: Tensor, camera: Cameras, depth: Tensor, wanted: Tensor) -> Gaussians:
+    """One Gaussian for each `wanted` pixel [h, w] of a depth map [h, w], coloured by an image [H, W, 3]."""
+    view = _sheet(image, camera, depth, ~wanted, max(depth.shape))
+    return _gaussians(view.discs[_rows(~view.doubtful)])
+
+
+def joined(*parts: Gaussians) -> Gaussians:
+    return Gaussians(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Gaussians)))
+
+
+def _covering(sheets: Sequence[Callable[[], Sheet]], progress: Progress) -> Discs:
     """The sound discs that each view adds to those before it, and then doubtful ones wherever a view has a hole."""
     discs = Discs(torch.empty(0, 3), torch.empty(0, 2, 3), torch.empty(0, 3))
     for make in each(sheets, portion(progress, 0, 0.6)):

@@ -11,9 +11,10 @@ import pycolmap
 from .tracks import Tracks
 
 TOLERANCE = 2.0  # pixels between a track and its point's projection
-SOFTNESS = 0.25  # pixels of error past which a sighting loses weight
+SOFTNESS = 0.15  # pixels of error past which a sighting loses weight
 LEAST_ANGLE = np.radians(0.4)  # between the rays of a point
 LEAST_POINTS = 10  # that place a camera
+LEAST_INLIERS = 0.3  # the share of the points in view that must agree on it
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,13 @@ class Bundle:
         projected = local @ self.intrinsics[:2].T / np.where(ahead, local[:, 2], 1)[:, None]
         return np.where(ahead, np.linalg.norm(projected - pixels, axis=1), np.inf)
 
+    @property
+    def rigid_shares(self) -> np.ndarray:  # [T]
+        """In each frame, the share of the tracks that a still point explains. Fleeting tracks do not count."""
+        frames, ids, pixels = self.sightings(self.placed)
+        lasting = np.bincount(ids)[ids] >= 3
+        return _mean((self.errors(frames, ids, pixels) < TOLERANCE)[lasting], frames[lasting], len(self.tracks))
+
     def seen_points(self, frame: int) -> np.ndarray:  # [S, 3]
         """The points that a frame sees where they should be."""
         frames, ids, pixels = self.sightings([frame])
@@ -76,13 +84,14 @@ def locate(bundle: Bundle, frame: int) -> np.ndarray | None:
         pycolmap.AbsolutePoseEstimationOptions(ransac=ransac_options(1.5 * TOLERANCE)),
         pycolmap.AbsolutePoseRefinementOptions(loss_function_scale=SOFTNESS, gradient_tolerance=1e-3),
     )
-    return estimate["cam_from_world"].matrix() if estimate and estimate["num_inliers"] >= LEAST_POINTS else None
+    sound = estimate and estimate["num_inliers"] >= max(LEAST_POINTS, LEAST_INLIERS * known.sum())
+    return estimate["cam_from_world"].matrix() if sound else None
 
 
 def triangulate(bundle: Bundle, frames: np.ndarray) -> Bundle:
     """The bundle with a point for each track of `frames` that fits one, where it had none or one that fits badly."""
     views, ids, pixels = bundle.sightings(frames)
-    wanted = _share(bundle.errors(views, ids, pixels) < TOLERANCE, ids, bundle.tracks.count)[ids] < 0.75
+    wanted = _mean(bundle.errors(views, ids, pixels) < TOLERANCE, ids, bundle.tracks.count)[ids] < 0.75
     views, ids, pixels = views[wanted], ids[wanted], pixels[wanted]
     tracks, rows = np.unique(ids, return_inverse=True)
 
@@ -101,7 +110,7 @@ def triangulate(bundle: Bundle, frames: np.ndarray) -> Bundle:
 
     points = bundle.points.copy()
     points[tracks] = nearest
-    fitting = _share(replace(bundle, points=points).errors(views, ids, pixels) < TOLERANCE, rows, len(tracks))
+    fitting = _mean(replace(bundle, points=points).errors(views, ids, pixels) < TOLERANCE, rows, len(tracks))
     points[tracks[(spread < LEAST_ANGLE) | (fitting < 0.75)]] = np.nan
     return replace(bundle, points=points)
 
@@ -145,6 +154,6 @@ def adjust(bundle: Bundle, free: np.ndarray, held: np.ndarray, *, refine_focal: 
     return Bundle(bundle.tracks, model.camera(1).focal_length, poses, points)
 
 
-def _share(flags: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-    """The share of each group's flags that are set."""
-    return np.bincount(groups, flags, count) / np.bincount(groups, minlength=count).clip(min=1)
+def _mean(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """The mean of each group's values."""
+    return np.bincount(groups, values, count) / np.bincount(groups, minlength=count).clip(min=1)

@@ -9,20 +9,24 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-from scipy.ndimage import distance_transform_edt, gaussian_filter
+import torch
+from scipy.ndimage import distance_transform_edt
 
 from ..progress import Progress, each, portion
-from ..upright import LEVEL
+from ..upright import LEVEL, gravity
+from .backdrop import Backdrop, learn_backdrop
 from .planes import Plane, find_ground, find_planes
-from .stereo import WORST, Matcher, View, aggregate, sweep
+from .stereo import FARTHEST, WORST, Matcher, View, aggregate, sweep
+from .survey import Survey
 
 KEY_STRIDE = 0.09  # between keyframes, in typical depths travelled plus radians turned
 BASELINES = (0.03, 0.07, 0.14)  # from a keyframe to the frames that it is compared with, on each side
 WIDEST_TURN = 0.5  # radians between views that are compared
 LEVELS = (24, 64)
-FARTHEST = 0.02  # the least nearness
-COLOUR_WEIGHT = 1.5
-PLANE_BONUS, BOUND_BONUS = 0.2, 1.0  # the cost by which a plane may fit worse than free depth and still win
+PLANE_BONUS = 0.2  # the cost by which a plane may fit worse than free depth and still win
+COLOUR_WEIGHT = 1.5  # the cost that the backdrop saves on a pixel of its own colour, and pays on one of another
+LENIENCE = 0.4  # the share of its mismatch that the backdrop is forgiven on such a pixel
+BEHIND = 3.0  # the cost of putting such a pixel behind it
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Depths:
     depth: np.ndarray  # [T, h, w]
     confidence: np.ndarray  # [T, h, w]
     keyframes: list[int]
-    planes: list[Plane]
+    backdrop: Backdrop
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,9 @@ class Key:
     precision: float  # the change of nearness that moves a pixel by one in the widest of its neighbours
 
 
-def measure_depths(views: list[View], sparse: list[np.ndarray], down: np.ndarray, progress: Progress) -> Depths:
-    """Depth for views whose tracked corners lie at the z-depths `sparse`, T x [S]. `down` [3] may be rough."""
+def measure_depths(views: list[View], survey: Survey, progress: Progress) -> Depths:
+    """Depth and confidence for the views of a surveyed clip."""
+    sparse, down = survey.corner_depths, gravity(survey.cameras, torch.empty(0, 3)).numpy()
     keyframes = _keyframes(views, sparse)
     keys = [_swept(views, frame, sparse[frame]) for frame in each(keyframes, portion(progress, 0, 0.55))]
     evidence = [_evidence(keys, index) for index in each(range(len(keys)), portion(progress, 0.55, 0.6))]
@@ -52,12 +57,13 @@ def measure_depths(views: list[View], sparse: list[np.ndarray], down: np.ndarray
     planes = find_planes(points, centres, slack)
     if not any(plane.bounding and plane.normal @ down < -LEVEL for plane in planes):
         planes += filter(None, [find_ground(points, centres, down)])
-    odds = _backdrop_odds(keys, planes)
+    backdrop = learn_backdrop(planes, [(key.view, key.nearness) for key in keys], survey.rigid_share)
     for index in each(range(len(keys)), portion(progress, 0.6, 0.85)):
-        keys[index] = _fused(keys[index], _neighbours(keys, index), planes, odds)
+        keys[index] = _fused(keys[index], _neighbours(keys, index), planes, backdrop)
     trust = [
         _confidence(key, _neighbours(keys, index)) for index, key in enumerate(each(keys, portion(progress, 0.85, 0.9)))
     ]
+    keys = [_despeckled(key, confidence) for key, confidence in zip(keys, trust, strict=True)]
 
     depth, confidence = np.empty((2, len(views), *views[0].image.shape[:2]), np.float32)
     for frame in each(range(len(views)), portion(progress, 0.9, 1)):
@@ -67,7 +73,7 @@ def measure_depths(views: list[View], sparse: list[np.ndarray], down: np.ndarray
         else:
             nearness, confidence[frame] = _carried(views[frame], [(keys[index], trust[index]) for index in order])
         depth[frame] = 1 / nearness.clip(min=FARTHEST)
-    return Depths(depth, confidence, keyframes, planes)
+    return Depths(depth, confidence, keyframes, backdrop)
 
 
 def _turn(first: View, second: View) -> float:
@@ -149,44 +155,19 @@ def _evidence(keys: list[Key], index: int) -> tuple[np.ndarray, np.ndarray, np.n
     return points, np.broadcast_to(key.view.centre, points.shape), 0.5 * key.precision / nearness
 
 
-def _backdrop(view: View, planes: list[Plane]) -> np.ndarray:
-    """The nearness [h, w] of the empty room: of the first bounding plane along each ray, or 0."""
-    rays = view.rays
-    bounds = [plane.nearness(view.centre, rays) for plane in planes if plane.bounding]
-    return np.max([np.zeros(rays.shape[:2]), *bounds], 0).astype(np.float32)
-
-
-def _colour_bins(image: np.ndarray) -> np.ndarray:
-    """Indices [h, w] into a table of 4 x 32 x 32 colours, which tells hues apart more finely than shades."""
-    light, a, b = np.moveaxis(cv2.cvtColor(image, cv2.COLOR_RGB2Lab).astype(int), 2, 0)
-    return light // 64 * 1024 + ((a - 48) // 5).clip(0, 31) * 32 + ((b - 48) // 5).clip(0, 31)
-
-
-def _backdrop_odds(keys: list[Key], planes: list[Plane]) -> np.ndarray:
-    """For each colour [4096], from -1 to 1: whether it belongs to things in the room or to its floor and walls."""
-    counts = np.zeros((2, 4096))
-    for key in keys:
-        bins, backdrop = _colour_bins(key.view.image), _backdrop(key.view, planes)
-        ratio = np.where(backdrop > FARTHEST, backdrop / key.nearness, np.nan)
-        counts += [np.bincount(bins[pixels], minlength=4096) for pixels in (ratio > 0.9, ratio < 0.7)]
-    on, before = gaussian_filter(counts.reshape(2, 4, 32, 32), (0, 0.5, 0.5, 0.5)).reshape(2, -1)
-    return ((on - before) / (on + before + 10)).astype(np.float32)
-
-
-def _fused(key: Key, others: list[Key], planes: list[Plane], odds: np.ndarray) -> Key:
+def _fused(key: Key, others: list[Key], planes: list[Plane], backdrop: Backdrop) -> Key:
     """The keyframe with the best, region by region, of its own depth, its neighbours' and the scene's planes."""
-    view, rays, backdrop = key.view, key.view.rays, _backdrop(key.view, planes)
+    view, rays = key.view, key.view.rays
     own = cv2.bilateralFilter(key.nearness, 7, 1.5 * key.precision, 3)
     free = [own, *(_projected(other, view) for other in others)]
     flat = [plane.nearness(view.centre, rays) for plane in planes if not plane.bounding]
-    maps = np.stack([*free, *flat, backdrop], dtype=np.float32)
+    maps = np.stack([*free, *flat, backdrop.nearness(view)], dtype=np.float32)
 
     costs = Matcher(view, key.sides).map_costs(maps)
-    costs[..., len(free) : -1] -= PLANE_BONUS
-    belongs = odds[_colour_bins(view.image)]
-    costs[..., -1] *= 1 - 0.4 * belongs.clip(min=0)
-    costs[..., -1] -= BOUND_BONUS + COLOUR_WEIGHT * belongs
-    costs += 3 * (maps < backdrop - key.precision).transpose(1, 2, 0)
+    costs[..., len(free) :] -= PLANE_BONUS
+    belongs = backdrop.trust * backdrop.belongs(view.image)
+    costs[..., -1] = costs[..., -1] * (1 - LENIENCE * belongs.clip(min=0)) - backdrop.trust - COLOUR_WEIGHT * belongs
+    costs += (BEHIND * belongs.clip(min=0) * (maps < maps[-1] - key.precision)).transpose(1, 2, 0)
     costs[((maps < FARTHEST / 2) | (maps > 1.5 * own.max())).transpose(1, 2, 0)] = 2 * WORST
     choice = aggregate(costs, view.image, jump=80).argmin(2)
     nearness = np.take_along_axis(maps, choice[None], 0)[0]
@@ -198,6 +179,12 @@ def _confidence(key: Key, others: list[Key]) -> np.ndarray:
     costs = cv2.blur(Matcher(key.view, key.sides).map_costs(key.nearness[None])[..., 0], (5, 5))
     resolved = 1 - np.exp(-key.nearness / key.precision)  # too far for any parallax, depth is a guess
     return _agreement(key, others).clip(max=1) * np.exp(-((costs / (WORST / 2)) ** 2)) * resolved
+
+
+def _despeckled(key: Key, confidence: np.ndarray) -> Key:
+    """The keyframe with thin, unconfirmed specks pushed back onto what surrounds them."""
+    opened = cv2.morphologyEx(key.nearness, cv2.MORPH_OPEN, np.ones((7, 7), np.uint8))
+    return replace(key, nearness=np.where(confidence < 0.1, opened, key.nearness))
 
 
 def _projected(key: Key, view: View) -> np.ndarray:

@@ -17,11 +17,18 @@ USUAL_FOCAL = 0.87  # in longest sides: a field of view of 60 degrees
 PLAUSIBLE_FOCALS = (0.3, 3.0)
 LEAST_TURN = np.radians(4)  # a camera that only shifts does not show its focal length
 WINDOW = 10  # keyframes that are adjusted together while the map grows
+KEYFRAMES = 48  # about this many, unless the picture moves far
+CUT = 0.08  # the share of tracks that must last from each frame to the next
+LEAST_TRAVEL = 0.02  # as a share of the distance to the scene
+LEAST_RIGID = 0.2  # the share of tracks that must stand still, in nine frames of ten
+TOO_NEAR = "The camera does not travel far enough to measure depth."
+TOO_DYNAMIC = "Too much of the clip moves or changes shape for one still scene to explain it."
 NO_FRAMES = np.empty(0, int)
 
 
 def solve_cameras(tracks: Tracks, progress: Progress) -> Bundle:
     """A pose for every frame, one focal length, and the points of the tracks that stand still."""
+    _check_unbroken(tracks)
     keyframes = _keyframes(tracks)
     bundle = _seed(tracks, keyframes, portion(progress, 0, 0.1))
     bundle = _grow(bundle, keyframes, portion(progress, 0.1, 0.6))
@@ -30,7 +37,29 @@ def solve_cameras(tracks: Tracks, progress: Progress) -> Bundle:
     poses = bundle.poses.copy()
     for frame in each(np.setdiff1d(np.arange(len(tracks)), keyframes), portion(progress, 0.9, 1)):
         poses[frame] = _located(bundle, frame)
-    return replace(bundle, poses=poses)
+    bundle = replace(bundle, poses=poses)
+    _check_sound(bundle)
+    return bundle
+
+
+def _check_unbroken(tracks: Tracks) -> None:
+    for frame, ids in enumerate(tracks.ids):
+        if len(ids) < 2 * LEAST_POINTS:
+            raise SteerXError(f"Frame {frame} has too little texture to follow the camera through it.")
+        if frame and len(tracks.shared(frame - 1, frame)[0]) < max(LEAST_POINTS, CUT * len(tracks.ids[frame - 1])):
+            raise SteerXError(
+                f"The clip cuts or jumps between frames {frame - 1} and {frame}: lift one shot at a time."
+            )
+
+
+def _check_sound(bundle: Bundle) -> None:
+    """Refuse a solution that rests on too short a path, or on too few of the tracks."""
+    centres = -np.einsum("tji,tj->ti", bundle.poses[:, :, :3], bundle.poses[:, :, 3])
+    distance = np.nanmedian(np.linalg.norm(bundle.points - centres[len(centres) // 2], axis=1))
+    if not np.linalg.norm(np.ptp(centres, axis=0)) > LEAST_TRAVEL * distance:
+        raise NoParallaxError(TOO_NEAR)
+    if np.quantile(bundle.rigid_shares, 0.1) < LEAST_RIGID:
+        raise SteerXError(TOO_DYNAMIC)
 
 
 def _keyframes(tracks: Tracks) -> np.ndarray:
@@ -41,7 +70,7 @@ def _keyframes(tracks: Tracks) -> np.ndarray:
         return float(np.quantile(np.linalg.norm(a - b, axis=1), 0.75)) if len(a) else 0.0
 
     total = sum(motion(frame - 1, frame) for frame in range(1, len(tracks)))
-    stride = np.clip(total / 32, 0.5, 0.05 * max(tracks.width, tracks.height))
+    stride = np.clip(total / KEYFRAMES, 0.5, 0.05 * max(tracks.width, tracks.height))
     chosen = [0]
     for frame in range(1, len(tracks) - 1):
         fading = len(tracks.shared(chosen[-1], frame + 1)[0]) < 0.6 * len(tracks.ids[chosen[-1]])
@@ -64,7 +93,7 @@ def _seed(tracks: Tracks, keyframes: np.ndarray, progress: Progress) -> Bundle:
     seeds = [_from_pair(empty, *pair) for pair in each(sorted(pairs), progress)]
     merit, bundle = max(seeds, key=lambda seed: seed[0], default=(0, empty))
     if not merit:
-        raise NoParallaxError("The camera does not travel far enough to measure depth.")
+        raise NoParallaxError(TOO_NEAR)
     return bundle
 
 

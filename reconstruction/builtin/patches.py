@@ -41,10 +41,11 @@ class Patches:
 
 def cut_patches(image: np.ndarray, points: np.ndarray) -> Patches:
     """The patches of a float32 grey image round `points` [P, 2]."""
-    warps = np.concatenate([np.broadcast_to(np.eye(2, dtype=np.float32), (len(points), 2, 2)), points[..., None]], 2)
+    warps = _unwarped(points)
     templates, deviation = _standardised(_sample(image, warps))
-    slopes = [_sample(cv2.Scharr(image, cv2.CV_32F, *axis, scale=1 / 32), warps) for axis in ((1, 0), (0, 1))]
-    jacobians = np.concatenate([(slope / deviation)[:, None] * BASIS for slope in slopes], 1)  # [P, 6, K]
+    jacobians = np.concatenate(
+        [(slope / deviation)[:, None] * BASIS for slope in _slopes(image, warps)], 1
+    )  # [P, 6, K]
     jacobians -= (jacobians @ WINDOW)[..., None]
     jacobians -= (jacobians @ (templates * WINDOW)[..., None]) * templates[:, None]
     weighted = jacobians * WINDOW
@@ -63,6 +64,21 @@ def align_patches(patches: Patches, image: np.ndarray, warps: np.ndarray, steps:
         warps = warps - warps[:, :, :2] @ (patches.solvers @ residuals[..., None]).reshape(-1, 2, 3)
     correlations = (_standardised(_sample(image, warps))[0] * patches.templates) @ WINDOW
     return replace(patches, warps=warps), correlations
+
+
+def roundness(image: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """How evenly the gradients round `points` [P, 2] face all ways [P]: 0 on a straight edge, and 1 at a cross."""
+    x, y = _slopes(image, _unwarped(points))
+    xx, xy, yy = (product @ WINDOW for product in (x * x, x * y, y * y))
+    return 4 * (xx * yy - xy**2) / ((xx + yy) ** 2 + 1e-6)
+
+
+def _unwarped(points: np.ndarray) -> np.ndarray:  # [P, 2, 3]
+    return np.concatenate([np.broadcast_to(np.eye(2, dtype=np.float32), (len(points), 2, 2)), points[..., None]], 2)
+
+
+def _slopes(image: np.ndarray, warps: np.ndarray) -> list[np.ndarray]:  # 2 x [P, K]
+    return [_sample(cv2.Scharr(image, cv2.CV_32F, *axis, scale=1 / 32), warps) for axis in ((1, 0), (0, 1))]
 
 
 def _sample(image: np.ndarray, warps: np.ndarray) -> np.ndarray:  # [P, K]

@@ -9,10 +9,11 @@ from scipy.spatial import KDTree
 
 FEWEST_POINTS, SAMPLES, TRIALS, MOST_PLANES = 100, 4000, 300, 8
 LEAST_SUPPORT = 0.03  # the share of all points that a plane must hold
-MOST_BEHIND = 0.03  # the share that may lie behind a plane that bounds the scene
+MOST_BEHIND = 0.04  # the share that may lie behind a plane that bounds the scene
 ROUGHNESS = 0.12  # the share of its distance by which a point may miss a plane that bounds the scene
 CLEARANCE = 0.05  # between a plane and the cameras, in whose images it would otherwise be only a line
-STEEPEST = 0.2  # the slope of the ground against the cameras' idea of level
+SUNKEN = 2.0  # how much more a point under the ground counts against it than one on it counts for it
+STEEPEST = 0.25  # the slope of the ground against the cameras' idea of level
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Plane:
 
     def nearness(self, centre: np.ndarray, rays: np.ndarray) -> np.ndarray:
         """The inverse of how far along `rays` [..., 3] from `centre` the plane lies; negative where they miss it."""
-        return -(rays @ self.normal) / (centre @ self.normal + self.offset)
+        return -np.einsum("...i,i", rays, self.normal) / (centre @ self.normal + self.offset)
 
 
 def find_planes(points: np.ndarray, centres: np.ndarray, slack: np.ndarray) -> list[Plane]:
@@ -71,17 +72,18 @@ def find_ground(points: np.ndarray, centres: np.ndarray, down: np.ndarray) -> Pl
     """
     if len(points) < FEWEST_POINTS:
         return None
-    points, centres = (places[:: 1 + len(places) // SAMPLES] for places in (points, centres))
+    points, centres = (places[:: 1 + len(places) // (SAMPLES // 3)] for places in (points, centres))
     across = np.linalg.svd(down[None])[2][1:]  # [2, 3]
     tilts = np.mgrid[-6:7, -6:7].reshape(2, -1).T * STEEPEST / 6  # [N, 2]
     normals = tilts @ across - down
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
-    offsets = -np.quantile(normals @ points.T, 1.5 * MOST_BEHIND, axis=1, keepdims=True)
-    heights, eyes = normals @ points.T + offsets, normals @ centres.T + offsets  # [N, P]
-    support = (1 - (heights / (ROUGHNESS * eyes.clip(min=1e-9))) ** 2).clip(min=0).mean(1)
-    support *= (eyes.min(1) > CLEARANCE) * np.exp(-0.5 * (tilts**2).sum(1) / STEEPEST**2)
-    best = support.argmax()
-    return Plane(normals[best], offsets[best, 0], bounding=True) if support[best] > LEAST_SUPPORT else None
+    heights, eyes = (np.einsum("ni,pi->np", normals, places) for places in (points, centres))
+    offsets = -np.quantile(heights, (0.02, 0.05, 0.1, 0.18), axis=1, keepdims=True)  # [Q, N, 1]
+    misses = (heights + offsets) / (ROUGHNESS * (eyes + offsets).clip(min=1e-9))  # [Q, N, P]
+    support = (1 - misses**2).clip(min=0).mean(2) - SUNKEN * (misses < -1.5).mean(2)
+    support *= ((eyes + offsets).min(2) > CLEARANCE) * np.exp(-0.5 * (tilts**2).sum(1) / STEEPEST**2)
+    level, tilt = np.unravel_index(support.argmax(), support.shape)
+    return Plane(normals[tilt], offsets[level, tilt, 0], bounding=True) if support.max() > 0 else None
 
 
 def _trial_planes(points: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -10,7 +10,12 @@ from functools import cached_property, reduce
 
 import cv2
 import numpy as np
+from torch import Tensor
 
+from ..cameras import Cameras
+from ..tracking import small_frames
+
+FARTHEST = 0.02  # the least nearness
 WORST = 40  # the cost of a plain mismatch, in grey levels
 UNSEEN = 8  # the most that a guess costs which no other view can check; otherwise it costs about as much as the best
 OUTSIDE = (0, 0, 0, 255)  # marks what falls off an image
@@ -30,14 +35,14 @@ class View:
     def centre(self) -> np.ndarray:  # [3]
         return -self.pose[:3, 3] @ self.pose[:3, :3]
 
-    @property
-    def pixels(self) -> np.ndarray:  # [3, h, w], homogeneous
-        y, x = np.indices(self.image.shape[:2], np.float32)
-        return np.stack([x, y, np.ones_like(x)])
+    def _mapped(self, matrix: np.ndarray) -> list[np.ndarray]:
+        """The three coordinates [h, w] of matrix [3, 3] times each homogeneous pixel."""
+        y, x = np.indices(self.image.shape[:2], np.float32, sparse=True)
+        return [a * x + (b * y + c) for a, b, c in matrix.astype(np.float32)]
 
     @property
     def rays(self) -> np.ndarray:  # [h, w, 3], in the world, to a z-depth of 1
-        return np.einsum("ij,jhw->hwi", self.pose[:3, :3].T @ np.linalg.inv(self.intrinsics), self.pixels)
+        return np.dstack(self._mapped(self.pose[:3, :3].T @ np.linalg.inv(self.intrinsics)))
 
     def transfer(self, other: View) -> tuple[np.ndarray, np.ndarray]:
         """H [3, 3] and e [3] such that pixel p of nearness n lies at H p + n e in the other view."""
@@ -47,9 +52,17 @@ class View:
     def locate_in(self, other: View, nearness: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The x, y and nearness [..., h, w] in the other view of each pixel, given its own nearness [..., h, w]."""
         homography, epipole = (part.astype(np.float32) for part in self.transfer(other))
-        x, y, z = (row + nearness * e for row, e in zip(np.tensordot(homography, self.pixels, 1), epipole, strict=True))
+        x, y, z = (row + nearness * e for row, e in zip(self._mapped(homography), epipole, strict=True))
         z = np.maximum(z, np.float32(1e-4))
         return x / z, y / z, nearness / z
+
+
+def views_of(frames: Tensor, cameras: Cameras, longest: int) -> list[View]:
+    """Frames [T, H, W, 3] and their cameras, with no side over `longest`."""
+    images = small_frames(frames, longest)
+    intrinsics = cameras.resized(images.shape[2], images.shape[1]).intrinsics.double().numpy()
+    intrinsics[:, :2, 2] -= 0.5
+    return [View(*parts) for parts in zip(images, intrinsics, cameras.world_to_camera.double().numpy(), strict=True)]
 
 
 class Matcher:

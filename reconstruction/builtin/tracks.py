@@ -10,11 +10,14 @@ from scipy.spatial import KDTree
 
 from ..progress import Progress, each
 from ..tracking import find_corners, follow
-from .patches import RADIUS, Patches, align_patches, cut_patches
+from .patches import RADIUS, Patches, align_patches, cut_patches, roundness
 
 SMALL = 256  # frames up to this size are doubled, or too many patches would straddle two surfaces
 CORNERS = 600  # alive at once
 LOST, WORN = 0.88, 0.93  # correlations with the template under which a track ends, or takes a new template
+GUIDES = 10  # nearby matches that predict where a lost patch went
+FEWEST_MATCHES = 25  # fewer SIFT matches than this can agree by chance
+ROUND = 0.3  # a point on a plain edge would slide along it
 JUMP = 0.35  # the share of tracks under which the camera is taken to have jumped
 
 
@@ -53,9 +56,9 @@ def track_corners(greys: np.ndarray, progress: Progress) -> Tracks:
             alive = alive[rows]
         if len(alive) < 0.9 * CORNERS:
             corners = find_corners(
-                greys[frame], count=CORNERS - len(alive), spacing=spacing, quality=0.002, avoid=patches.points
+                greys[frame], count=CORNERS - len(alive), spacing=spacing, quality=5e-4, avoid=patches.points
             )
-            corners = corners[_inside(corners, image)]
+            corners = corners[_inside(corners, image) & (roundness(image, corners) > ROUND)]
             patches += cut_patches(image, corners)
             alive = np.concatenate([alive, count + np.arange(len(corners))])
             count += len(corners)
@@ -68,15 +71,24 @@ def track_corners(greys: np.ndarray, progress: Progress) -> Tracks:
 def _advance(patches: Patches, before: np.ndarray, after: np.ndarray, image: np.ndarray) -> tuple[Patches, np.ndarray]:
     """The patches that are found again in the next frame, and their rows among the old ones."""
     moved, found = follow(before, after, patches.points, window=13, levels=4)
-    warps = np.concatenate([patches.warps[:, :, :2], moved[..., None]], 2)
-    if found.mean() < JUMP:
-        matches = _match_features(before, after)
-        warps = _carried(patches, *matches) if len(matches[0]) >= 12 else warps
-    elif found.sum() >= 12:
-        warps[~found] = _carried(patches[~found], patches.points[found], moved[found])
-    aligned, correlations = align_patches(patches, image, warps)
-    slip = np.linalg.norm(aligned.points - warps[:, :, 2], axis=1)
-    kept = np.where(found, (correlations > LOST) & (slip < 2), (correlations > 0.9) & (slip < 4))
+    aligned, correlations = align_patches(
+        patches, image, np.concatenate([patches.warps[:, :, :2], moved[..., None]], 2)
+    )
+    kept = found & (correlations > LOST) & (np.linalg.norm(aligned.points - moved, axis=1) < 2)
+    jumped = kept.mean() < JUMP
+    guides = _match_features(before, after) if jumped else (np.empty((0, 2)), np.empty((0, 2)))
+    rounds = 4 if len(guides[0]) else 0 if jumped else 1
+    for _ in range(rounds):  # those that are found show their neighbours where to look
+        sources, targets = (
+            np.concatenate([a, b.points[kept]]) for a, b in zip(guides, (patches, aligned), strict=True)
+        )
+        if len(sources) < GUIDES:
+            break
+        lost = np.flatnonzero(~kept)
+        warps = _carried(patches[lost], sources, targets)
+        retried, correlations[lost] = align_patches(patches[lost], image, warps, steps=8 if jumped else 4)
+        aligned.warps[lost] = retried.warps
+        kept[lost] = (correlations[lost] > LOST) & (np.linalg.norm(retried.points - warps[:, :, 2], axis=1) < 4)
     kept &= _inside(aligned.points, image)
     worn = (correlations < WORN) | (aligned.distortion > 0.35)
     fresh, renewed = np.flatnonzero(kept & ~worn), np.flatnonzero(kept & worn)
@@ -85,9 +97,9 @@ def _advance(patches: Patches, before: np.ndarray, after: np.ndarray, image: np.
 
 def _carried(patches: Patches, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The patches' warps [P, 2, 3] after each has moved as the nearest of the matches [M, 2] did."""
-    near = KDTree(sources).query(patches.points, 10)[1]  # [P, 10]
+    near = KDTree(sources).query(patches.points, GUIDES)[1]  # [P, G]
     offsets = sources[near] - patches.points[:, None]
-    design = np.concatenate([offsets, np.ones_like(offsets[..., :1])], 2)  # [P, 10, 3]
+    design = np.concatenate([offsets, np.ones_like(offsets[..., :1])], 2)  # [P, G, 3]
     flow = (targets - sources)[near]
     residuals = flow - np.median(flow, 1, keepdims=True)
     for softness in (100, 10, 2):
@@ -106,8 +118,8 @@ def _match_features(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, 
     distinct = [best for best, second in pairs if best.distance < 0.8 * second.distance]
     a = np.array([keys_a[match.queryIdx].pt for match in distinct]).reshape(-1, 2) + 0.5
     b = np.array([keys_b[match.trainIdx].pt for match in distinct]).reshape(-1, 2) + 0.5
-    inliers = cv2.findFundamentalMat(a, b, cv2.FM_RANSAC, 1.5, 0.999)[1] if len(a) >= 15 else None
-    rows = np.empty(0, int) if inliers is None else np.flatnonzero(inliers)
+    inliers = cv2.findFundamentalMat(a, b, cv2.FM_RANSAC, 1.5, 0.999)[1] if len(a) >= FEWEST_MATCHES else None
+    rows = np.empty(0, int) if inliers is None or inliers.sum() < FEWEST_MATCHES else np.flatnonzero(inliers)
     return a[rows], b[rows]
 
 
