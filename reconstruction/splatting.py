@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
+from itertools import pairwise
 
 import cv2
 import roma
@@ -72,13 +73,15 @@ def splat_views(
         colours, cameras[keys], depth[keys], confidence[keys], portion(progress, 0, 0.3)
     )
     longest = min(longest, 2 * max(images.shape[1:3]))  # half-pixel discs keep a small clip sharp in a large viewer
+    between = [(first + second) // 2 for first, second in pairwise(sorted(keys)) if second - first > 1]
     start = 0.3
     while True:
         sheets = [
             partial(_sheet, images[frame], cameras[frame], settled[index], doubtful[index], longest)
             for index, frame in enumerate(keys)
         ]
-        discs = _covering(sheets, portion(progress, start, (start + 2) / 3))
+        fillers = [partial(_sheet, images[f], cameras[f], depth[f], confidence[f] == 0, longest) for f in between]
+        discs = _covering(sheets, fillers, portion(progress, start, (start + 2) / 3))
         if len(discs) <= most:
             progress(1)
             return _gaussians(discs)
@@ -95,12 +98,14 @@ def joined(*parts: Gaussians) -> Gaussians:
     return Gaussians(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Gaussians)))
 
 
-def _covering(sheets: Sequence[Callable[[], Sheet]], progress: Progress) -> Discs:
-    """The sound discs that each view adds to those before it, and then doubtful ones wherever a view has a hole."""
+def _covering(
+    sheets: Sequence[Callable[[], Sheet]], fillers: Sequence[Callable[[], Sheet]], progress: Progress
+) -> Discs:
+    """The sound discs that each view adds to those before it, and then any wherever it or a filler has a hole."""
     discs = Discs(torch.empty(0, 3), torch.empty(0, 2, 3), torch.empty(0, 3))
-    for make in each(sheets, portion(progress, 0, 0.6)):
+    for make in each(sheets, portion(progress, 0, 0.5)):
         discs = _merged(discs, make())
-    for make in each(sheets, portion(progress, 0.6, 1)):
+    for make in each([*sheets, *fillers], portion(progress, 0.5, 1)):
         view = make()
         seen = _project(discs, view.camera)
         discs += view.discs[_rows(_coverage(view.camera, seen.pixels, seen.area) < 0.5)]

@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 from .cameras import Cameras
 
 TYPICAL_DEPTH = 3.0
+STEEPEST = 0.5  # the cosine of the most that a camera is believed to look up or down
 LEVEL, PLUMB = 0.87, 0.26  # cosines with the cameras' down: over the first a plane is a floor, under the second a wall
 
 
@@ -39,8 +40,12 @@ def gravity(cameras: Cameras, normals: Tensor) -> Tensor:
         return torch.eye(3) - torch.outer(axis, axis)
 
     slopes = (normals @ rough).abs()
-    misfit = rights.T @ rights / len(rights) + 0.002 * away_from(rough)
+    yaw = rights @ torch.linalg.cross(rights[len(rights) // 2], rough)  # only a camera that turns shows its pitch
+    misfit = rights.T @ rights / len(rights) + (1e-4 + 0.002 * torch.exp(-yaw.var(correction=0) / 0.005)) * away_from(
+        rough
+    )
     misfit += 5 * sum(away_from(normal) for normal in normals[slopes > LEVEL][:1])
     misfit += 0.1 * normals[slopes < PLUMB].T @ normals[slopes < PLUMB]
     down = torch.linalg.eigh(misfit).eigenvectors[:, 0]
-    return down if down @ rough > 0 else -down
+    agreement = down @ rough
+    return down * agreement.sign() if agreement.abs() > STEEPEST else rough  # a camera that rolls is not level

@@ -84,8 +84,9 @@ def locate(bundle: Bundle, frame: int) -> np.ndarray | None:
         pycolmap.AbsolutePoseEstimationOptions(ransac=ransac_options(1.5 * TOLERANCE)),
         pycolmap.AbsolutePoseRefinementOptions(loss_function_scale=SOFTNESS, gradient_tolerance=1e-3),
     )
-    sound = estimate and estimate["num_inliers"] >= max(LEAST_POINTS, LEAST_INLIERS * known.sum())
-    return estimate["cam_from_world"].matrix() if sound else None
+    if not estimate or estimate["num_inliers"] < max(LEAST_POINTS, LEAST_INLIERS * known.sum()):
+        return None
+    return estimate["cam_from_world"].matrix()
 
 
 def triangulate(bundle: Bundle, frames: np.ndarray) -> Bundle:

@@ -19,10 +19,10 @@ from .planes import Plane, find_ground, find_planes
 from .stereo import FARTHEST, WORST, Matcher, View, aggregate, sweep
 from .survey import Survey
 
-KEY_STRIDE = 0.09  # between keyframes, in typical depths travelled plus radians turned
+KEY_STRIDE = 0.09  # between keyframes, in typical depths travelled plus half the radians turned
 BASELINES = (0.03, 0.07, 0.14)  # from a keyframe to the frames that it is compared with, on each side
 WIDEST_TURN = 0.5  # radians between views that are compared
-LEVELS = (24, 64)
+LEVELS = (24, 64)  # the fewest and the most depths in a sweep
 PLANE_BONUS = 0.2  # the cost by which a plane may fit worse than free depth and still win
 COLOUR_WEIGHT = 1.5  # the cost that the backdrop saves on a pixel of its own colour, and pays on one of another
 LENIENCE = 0.4  # the share of its mismatch that the backdrop is forgiven on such a pixel
@@ -85,7 +85,7 @@ def _travel(first: View, second: View) -> float:
 
 
 def _keyframes(views: list[View], sparse: list[np.ndarray]) -> list[int]:
-    """The first frame, the last, and frames evenly spaced by how much the view has changed; three or more."""
+    """The first frame, the last, and frames evenly spaced by how much the view has changed."""
     marks, distances = [0], [0.0]  # coarse steps, so that a shaking camera does not count as travelling
     for frame in range(1, len(views)):
         last, view = views[marks[-1]], views[frame]

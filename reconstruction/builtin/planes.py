@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 FEWEST_POINTS, SAMPLES, TRIALS, MOST_PLANES = 100, 4000, 300, 8
 LEAST_SUPPORT = 0.03  # the share of all points that a plane must hold
-MOST_BEHIND = 0.04  # the share that may lie behind a plane that bounds the scene
+MOST_BEHIND = 0.03  # the share that may lie behind a plane that bounds the scene
 ROUGHNESS = 0.12  # the share of its distance by which a point may miss a plane that bounds the scene
 CLEARANCE = 0.05  # between a plane and the cameras, in whose images it would otherwise be only a line
 SUNKEN = 2.0  # how much more a point under the ground counts against it than one on it counts for it
@@ -78,7 +78,7 @@ def find_ground(points: np.ndarray, centres: np.ndarray, down: np.ndarray) -> Pl
     normals = tilts @ across - down
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     heights, eyes = (np.einsum("ni,pi->np", normals, places) for places in (points, centres))
-    offsets = -np.quantile(heights, (0.02, 0.05, 0.1, 0.18), axis=1, keepdims=True)  # [Q, N, 1]
+    offsets = -np.quantile(heights, (0.02, 0.05, 0.09), axis=1, keepdims=True)  # [Q, N, 1]
     misses = (heights + offsets) / (ROUGHNESS * (eyes + offsets).clip(min=1e-9))  # [Q, N, P]
     support = (1 - misses**2).clip(min=0).mean(2) - SUNKEN * (misses < -1.5).mean(2)
     support *= ((eyes + offsets).min(2) > CLEARANCE) * np.exp(-0.5 * (tilts**2).sum(1) / STEEPEST**2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from ..errors import SteerXError
 from ..frames import as_bytes
 from ..progress import Progress, portion, silent
-from ..scene import Scene
+from ..scene import Scene, Views
 from ..splatting import joined, splat_surface, splat_views
 from ..upright import stand_upright
 from .depth import measure_depths
@@ -29,6 +30,14 @@ class BuiltinReconstructor:
     def __post_init__(self) -> None:
         if self.depth_size < SMALLEST_SIDE:
             raise SteerXError(f"The depth size must be at least {SMALLEST_SIDE}, not {self.depth_size}.")
+
+    def measure(self, frames: Tensor, wanted: Sequence[int], progress: Progress = silent) -> Views:
+        survey = survey_clip(frames, portion(progress, 0, 0.4))
+        views = views_of(frames, survey.cameras, self.depth_size)
+        measured, rows = measure_depths(views, survey, portion(progress, 0.4, 1)), list(wanted)
+        return Views(
+            survey.cameras[rows], torch.from_numpy(measured.depth[rows]), torch.from_numpy(measured.confidence[rows])
+        )
 
     def __call__(self, frames: Tensor, progress: Progress = silent) -> Scene:
         images = as_bytes(frames)

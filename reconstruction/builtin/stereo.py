@@ -37,8 +37,8 @@ class View:
 
     def _mapped(self, matrix: np.ndarray) -> list[np.ndarray]:
         """The three coordinates [h, w] of matrix [3, 3] times each homogeneous pixel."""
-        y, x = np.indices(self.image.shape[:2], np.float32, sparse=True)
-        return [a * x + (b * y + c) for a, b, c in matrix.astype(np.float32)]
+        y, x = (np.arange(size, dtype=np.float32) for size in self.image.shape[:2])
+        return [a * x + (b * y[:, None] + c) for a, b, c in matrix.astype(np.float32)]
 
     @property
     def rays(self) -> np.ndarray:  # [h, w, 3], in the world, to a z-depth of 1
