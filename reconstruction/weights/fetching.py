@@ -89,6 +89,8 @@ def download(repository: str, path: str, target: Path, progress: Progress) -> No
         version = hashlib.sha256(remote.etag.encode()).hexdigest()[:8]
         part = target.with_name(f"{target.name}.{version}.part")
         part.parent.mkdir(parents=True, exist_ok=True)
+        if part.exists() and part.stat().st_size > remote.size:
+            part.unlink()
         with PartFile(part, remote.size, portion(progress, 0, 0.95)) as file:
             if file.tell() < remote.size:
                 http_get(url, file, resume_size=file.tell(), headers=build_hf_headers(), expected_size=remote.size)

@@ -1,5 +1,6 @@
 """From a published file to a network on the CPU, ready to run. Every tensor must be there, and no other."""
 
+import json
 import re
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
@@ -135,9 +136,10 @@ def assemble(
 
 def pretrained(kind: Any, folder: Path, dtype: torch.dtype, title: str) -> nn.Module:
     """A transformers model, from safetensors alone. Left to itself the library would make up missing tensors."""
-    if not (folder / "config.json").is_file():
-        raise SteerXError(f"{folder} is not {title}: it has no config.json")
     try:
+        found = json.loads((folder / "config.json").read_bytes()).get("model_type")
+        if found != kind.config_class.model_type:
+            raise SteerXError(f"{folder} is not {title}: it holds a {found} model")
         network, report = kind.from_pretrained(
             str(folder),
             torch_dtype=dtype,
