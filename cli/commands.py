@@ -11,13 +11,13 @@ from torch import Tensor
 
 from ..reconstruction.clips import read_clip
 from ..reconstruction.errors import SteerXError
-from ..reconstruction.export.folder import SCENE, is_scene_file, write_folder
+from ..reconstruction.export.folder import IMAGES, SCENE, is_scene_file, write_folder
 from ..reconstruction.export.pictures import FRAME_NAME, frame_name, write_png, write_video
 from ..reconstruction.export.scene_file import read_scene
 from ..reconstruction.export.staging import staged
 from ..reconstruction.progress import each, portion
 from ..steering.rewards.rigidity import Rigidity
-from .console import bar, choose_device
+from .console import bar, choose_device, quiet_libraries
 
 VIDEO, REPORT, CHART = "video.mp4", "report.json", "report.png"
 
@@ -47,6 +47,7 @@ def write_steered(arguments: Namespace, folder: Path) -> Tensor:
     from ..steering.models.video_model import Dtypes
     from ..steering.steer import Steering, steer
 
+    quiet_libraries()
     device = choose_device(arguments.device)
     half = torch.float32 if device.type == "cpu" else torch.bfloat16
     with bar("Loading"):
@@ -85,6 +86,8 @@ def score(arguments: Namespace) -> None:
 
 
 def lift(arguments: Namespace) -> None:
+    if arguments.clip.resolve() == (arguments.out / IMAGES).resolve():
+        raise SteerXError(f"the frames in {arguments.clip} would be written over; choose another --out")
     with staged(arguments.out, is_scene_file, arguments.overwrite) as stage:
         frames = read_clip(arguments.clip).frames
         with about(arguments.clip):

@@ -1,5 +1,6 @@
 """The command's side of a run: its progress bars and its device."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -28,3 +29,12 @@ def choose_device(name: str | None) -> torch.device:
         return torch.zeros(1, device=name or best).device
     except (RuntimeError, AssertionError) as error:  # a torch built without CUDA asserts
         raise SteerXError(f"cannot use device {name or best}: {str(error).splitlines()[0]}") from error
+
+
+def quiet_libraries() -> None:
+    """Keep the notices of diffusers and transformers out of the output. Their faults still arrive, as errors."""
+    from transformers.utils import logging
+
+    os.environ.setdefault("DIFFUSERS_VERBOSITY", "critical")
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()

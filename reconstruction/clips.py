@@ -14,6 +14,7 @@ from torch import Tensor
 from .errors import SteerXError
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
+EXACT_COLOURS = 0x4 | 0x2000 | 0x40000  # swscale: bicubic, full chroma, exact rounding; its default darkens
 MOST_PIXELS = 2_500_000_000  # in a whole clip: 1,200 frames of 1920 x 1080, or 7.5 GB
 
 
@@ -37,7 +38,7 @@ def read_clip(path: Path) -> Clip:
             stream = container.streams.video[0]
             frames = stacked(decoded(container, stream, path), stream.frames, path)
             return Clip(frames, float(stream.average_rate) if stream.average_rate else None)
-    except av.FFmpegError as error:
+    except (av.FFmpegError, OSError) as error:
         raise SteerXError(f"{path} is not a readable video: {error.strerror}") from error
 
 
@@ -47,7 +48,11 @@ def decoded(container: av.container.InputContainer, stream: av.VideoStream, path
         if packet.is_corrupt:
             raise SteerXError(f"{path} is cut short or damaged")
         for frame in packet.decode():
-            yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+            # Older PyAV heeds the file's colour tags only when they are spelt out like this.
+            tags = {"src_color_range": frame.color_range, "dst_color_range": "JPEG", "dst_colorspace": "DEFAULT"}
+            yield np.rot90(
+                frame.to_ndarray(format="rgb24", interpolation=EXACT_COLOURS, **tags), round(frame.rotation / 90)
+            )
 
 
 def image_files(folder: Path) -> list[Path]:

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -78,3 +79,18 @@ def copy_checkout():
         return target
 
     return copy
+
+
+@pytest.fixture(scope="session")
+def traced_scene():
+    """A scene made from the ray tracer's own cameras and depth, with a splat for each pixel of the middle view."""
+    from comfyui_steerx.demo.tracer import traced_clip
+    from comfyui_steerx.reconstruction.frames import as_bytes
+    from comfyui_steerx.reconstruction.scene import Gaussians, Scene
+
+    clip = traced_clip("orbit", 0, frames=5, width=96, height=64)
+    means, count = clip.cameras[2].unproject(clip.depth[2:3]).flatten(0, 2), 96 * 64
+    scales = clip.depth[2].reshape(count, 1) * torch.tensor([0.5, 0.4, 0.3]) / clip.cameras.intrinsics[0, 0, 0]
+    wxyz = torch.tensor([0.8, 0.6, 0, 0]).repeat(count, 1)
+    gaussians = Gaussians(means, scales, wxyz, torch.full((count,), 0.9), clip.frames[2].flatten(0, 1))
+    return Scene(as_bytes(clip.frames), clip.cameras, clip.depth, torch.ones_like(clip.depth), gaussians)

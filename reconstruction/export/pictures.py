@@ -15,6 +15,7 @@ from ..progress import Progress, each, silent
 
 FRAME_NAME = re.compile(r"frame_\d{5}\.png")
 BT709, LIMITED_RANGE = 1, 1
+H264 = {"crf": "8", "preset": "fast", "x264-params": "chromaloc=1"}  # the colour samples are centred
 
 
 def frame_name(index: int) -> str:
@@ -35,7 +36,7 @@ def write_frames(frames: Tensor, folder: Path, progress: Progress = silent) -> N
 def write_video(frames: Iterable[Tensor], width: int, height: int, fps: float, path: Path) -> None:
     """Visually lossless H.264 of frames [H, W, 3]. Odd sizes cannot be 4:2:0, which plays anywhere, and get 4:4:4."""
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), {"crf": "10", "preset": "fast"})
+        stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), H264)
         stream.width, stream.height = width, height
         stream.pix_fmt = "yuv444p" if width % 2 or height % 2 else "yuv420p"
         codec = stream.codec_context
@@ -44,6 +45,10 @@ def write_video(frames: Iterable[Tensor], width: int, height: int, fps: float, p
         for frame in frames:
             picture = av.VideoFrame.from_ndarray(as_bytes(frame).numpy(), "rgb24")
             container.mux(
-                stream.encode(picture.reformat(format=stream.pix_fmt, dst_colorspace="ITU709", dst_color_range="MPEG"))
+                stream.encode(
+                    picture.reformat(
+                        format=stream.pix_fmt, dst_colorspace="ITU709", dst_color_range="MPEG", interpolation="LANCZOS"
+                    )
+                )
             )
         container.mux(stream.encode())

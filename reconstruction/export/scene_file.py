@@ -18,6 +18,7 @@ SHAPES = {  # a letter is a size that has to agree wherever it stands
     "cameras.intrinsics": "N 3 3",
     "depth": "N h w",
     "confidence": "N h w",
+    "moving": "N h w",  # only where the reconstructor looked for motion
     "gaussians.means": "G 3",
     "gaussians.scales": "G 3",
     "gaussians.wxyz": "G 4",
@@ -27,7 +28,7 @@ SHAPES = {  # a letter is a size that has to agree wherever it stands
 
 
 def write_scene(scene: Scene, path: Path) -> None:
-    tensors = {name: attrgetter(name)(scene).contiguous() for name in SHAPES}
+    tensors = {name: value.contiguous() for name in SHAPES if (value := attrgetter(name)(scene)) is not None}
     path.write_bytes(save(tensors, {"format": FORMAT, "version": str(VERSION)}))
 
 
@@ -41,7 +42,7 @@ def read_scene(path: Path) -> Scene:
                 raise SteerXError(
                     f"{path} has scene format {metadata.get('version')}; update the pack, which reads {VERSION}"
                 )
-            tensors = {name: file.get_tensor(name) for name in SHAPES}
+            tensors = {name: file.get_tensor(name) for name in SHAPES if name != "moving" or name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise SteerXError(f"{path} is damaged, or not a SteerX scene: {error}") from error
 
@@ -56,4 +57,5 @@ def read_scene(path: Path) -> Scene:
         return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
     cameras = Cameras(**group("cameras."), width=sizes["W"], height=sizes["H"])
-    return Scene(tensors["images"], cameras, tensors["depth"], tensors["confidence"], Gaussians(**group("gaussians.")))
+    gaussians = Gaussians(**group("gaussians."))
+    return Scene(tensors["images"], cameras, tensors["depth"], tensors["confidence"], gaussians, tensors.get("moving"))

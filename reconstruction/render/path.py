@@ -1,12 +1,23 @@
-"""How well one camera path matches another, whatever their origins, orientations and scales."""
+"""Camera paths to render along."""
+
+from dataclasses import replace
 
 import roma
-from torch import Tensor
+import torch
+
+from ..cameras import Cameras
 
 
-def path_error(centres: Tensor, truth: Tensor) -> float:
-    """The RMS distance between camera centres [N, 3] after a similarity fit, as a share of the true path's length."""
-    centres, truth = centres.double(), truth.double()
-    rotation, shift, scale = roma.rigid_points_registration(centres, truth, compute_scaling=True)
-    misses = scale * centres @ rotation.T + shift - truth
-    return float(misses.square().sum(1).mean().sqrt() / truth.diff(dim=0).norm(dim=1).sum())
+def along(cameras: Cameras, count: int) -> Cameras:
+    """`count` views evenly spaced in time along the recorded path, its first and last included."""
+    times = torch.linspace(0, len(cameras) - 1, count, dtype=torch.float64)
+    before, after = times.floor().long(), times.ceil().long()
+    pose = cameras.camera_to_world
+    share = (times - before).to(pose)[:, None]  # [count, 1]
+
+    start, end = pose[before], pose[after]
+    turn = roma.rotmat_to_rotvec(start[:, :3, :3].mT @ end[:, :3, :3])
+    between = start.lerp(end, share[..., None])
+    between[:, :3, :3] = start[:, :3, :3] @ roma.rotvec_to_rotmat(share * turn)
+    intrinsics = cameras.intrinsics[before].lerp(cameras.intrinsics[after], share[..., None])
+    return replace(cameras, world_to_camera=torch.linalg.inv(between), intrinsics=intrinsics)

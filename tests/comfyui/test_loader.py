@@ -52,7 +52,9 @@ def test_rooms_gives_the_same_video_through_comfyuis_native_wan(core, inputs, na
 
 def test_the_native_wan_is_steered_as_the_loaded_one_is(node, inputs, native, rooms):
     steering = {"vae": rooms[2], "particles": 2, "strategy": "best-of-n", "steps": 8}
-    (ours, report), (theirs, twin) = (node("SteerXKSampler", **inputs | steering | {"model": m}) for m in (rooms[0], native))
+    (ours, report), (theirs, twin) = (
+        node("SteerXKSampler", **inputs | steering | {"model": m}) for m in (rooms[0], native)
+    )
     assert not twin.warnings and twin.lineage == report.lineage
     assert (theirs["samples"] - ours["samples"]).norm() / ours["samples"].norm() < 1e-3
 

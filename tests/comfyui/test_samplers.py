@@ -173,7 +173,9 @@ def test_a_first_stage_is_judged_by_its_prediction_not_by_its_noise(node, custom
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_a_seed_reproduces_a_run(steered, strategy):
-    first, again, other = (steered(sampler_name="dpmpp_2m_sde", strategy=strategy, seed=s)[0] for s in (1, 1, 2**64 - 1))
+    first, again, other = (
+        steered(sampler_name="dpmpp_2m_sde", strategy=strategy, seed=s)[0] for s in (1, 1, 2**64 - 1)
+    )
     assert torch.equal(first, again) and not torch.allclose(first, other)
 
 

@@ -1,0 +1,106 @@
+"""The rules that keep the pack importable anywhere."""
+
+import ast
+import json
+import subprocess
+import sys
+from importlib.util import resolve_name
+
+import pytest
+import tomllib
+from packaging.requirements import Requirement
+
+from comfyui_steerx import NODE_CLASS_MAPPINGS
+
+MAY_USE = {
+    "reconstruction": set(),
+    "steering": {"reconstruction"},
+    "nodes": {"steering", "reconstruction"},
+    "cli": {"steering", "reconstruction"},
+}
+COMFYUI = {"comfy", "comfy_api", "comfy_extras", "folder_paths", "latent_preview", "nodes", "server"}
+SLOW_IMPORTS = {"diffusers", "transformers", "huggingface_hub", "cv2", "pycolmap", "av", "roma", "scipy", "torchvision"}
+
+
+def imports(checkout, folder):
+    """Each file below the folder, with the parts of each module name that it imports."""
+    for file in (checkout / folder).rglob("*.py"):
+        path = file.relative_to(checkout)
+        for statement in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(statement, ast.Import):
+                yield from ((path, alias.name.split(".")) for alias in statement.names)
+            elif isinstance(statement, ast.ImportFrom):
+                name = "." * statement.level + (statement.module or "")
+                yield path, resolve_name(name, ".".join(["PACK", *path.parent.parts])).split(".")
+
+
+def in_a_fresh_python(checkout, folder, script):
+    (folder / "comfyui_steerx").symlink_to(checkout)
+    return subprocess.check_output([sys.executable, "-c", script], cwd=folder, text=True)
+
+
+@pytest.mark.parametrize("layer", MAY_USE)
+def test_imports_are_relative_and_run_one_way(checkout, layer):
+    for path, name in imports(checkout, layer):
+        assert name[0] != "comfyui_steerx", path
+        assert name[0] != "PACK" or name[1] in {layer, *MAY_USE[layer]}, path
+        assert name[0] not in COMFYUI or path.parts[:2] == ("nodes", "host"), path
+
+
+def test_the_search_knows_only_torch(checkout):
+    for path, name in imports(checkout, "steering/search"):
+        assert name[0] in {"torch", *sys.stdlib_module_names} or name[:3] == ["PACK", "steering", "search"], path
+
+
+def test_importing_the_pack_loads_nothing_slow(checkout, tmp_path):
+    script = """
+import sys, comfyui_steerx
+[node.INPUT_TYPES() for node in comfyui_steerx.NODE_CLASS_MAPPINGS.values()]
+print(*sys.modules)"""
+    assert not set(in_a_fresh_python(checkout, tmp_path, script).split()) & (SLOW_IMPORTS | COMFYUI)
+
+
+def test_a_missing_package_stops_only_what_needs_it(checkout, tmp_path):
+    script = """
+import sys
+sys.modules["pycolmap"] = sys.modules["diffusers"] = None
+from comfyui_steerx import NODE_CLASS_MAPPINGS as nodes
+from comfyui_steerx.cli import main
+from comfyui_steerx.demo.tracer import traced_clip
+sys.stderr = sys.stdout
+frames = traced_clip("orbit", 0).frames
+print(nodes["SteerXRigidityReward"]().execute()[0](frames).verdict)
+try:
+    nodes["SteerXReconstruct"]().execute(images=frames)
+except Exception as error:
+    print(error)
+main(["generate", "orbit", "--out", "out"])"""
+    verdict, reconstruct, generate = in_a_fresh_python(checkout, tmp_path, script).splitlines()
+    assert verdict == "ok" and "needs the package pycolmap" in reconstruct and "diffusers is missing" in generate
+
+
+def test_the_metadata_lists_every_package_and_requirement(checkout):
+    project = tomllib.loads((checkout / "pyproject.toml").read_text())
+    folders = [*MAY_USE, "demo", "benchmarks"]
+    found = {file.parent.relative_to(checkout).parts for name in folders for file in (checkout / name).rglob("*.py")}
+    listed = {tuple(name.split(".")[1:]) for name in project["tool"]["setuptools"]["packages"]}
+    assert listed == found | {(), ("example_workflows",)}
+
+    lines = [line for line in (checkout / "requirements.txt").read_text().splitlines() if line and line[0] != "#"]
+    declared = {Requirement(line).name for line in project["project"]["dependencies"]}
+    assert declared == {Requirement(line).name for line in lines} | {"comfyui-frontend-package"}
+    assert not any("comfyui-frontend-package" in line for line in lines)
+
+
+@pytest.mark.parametrize("name", NODE_CLASS_MAPPINGS)
+def test_a_node_keeps_its_released_sockets_and_explains_each(checkout, name):
+    """Saved workflows depend on these names and their order. New inputs and outputs go at the end."""
+    node = NODE_CLASS_MAPPINGS[name]
+    inputs = {key: spec for group in node.INPUT_TYPES().values() for key, spec in group.items()}
+    released = json.loads((checkout / "tests/released_nodes.json").read_text())[name]
+    sockets = [f"{key}:{'COMBO' if isinstance(kind, list) else kind}" for key, (kind, _) in inputs.items()]
+    assert sockets[: len(released["inputs"].split())] == released["inputs"].split()
+    assert list(node.RETURN_TYPES[: len(released["outputs"].split())]) == released["outputs"].split()
+    assert name.startswith("SteerX") and node.CATEGORY.startswith("SteerX/") and node.DESCRIPTION
+    assert all(options["tooltip"] for _, options in inputs.values())
+    assert len(node.OUTPUT_TOOLTIPS) == len(node.RETURN_TYPES)
