@@ -18,9 +18,9 @@ from .tracking import find_corners, follow
 
 SIDE = 256  # the working image has SIDE x SIDE pixels, in the clip's own shape
 MOST_FRAMES, MOST_SPANS, MOST_VIEWS, MOST_CORNERS = 41, 13, 5, 400
-LONGEST_SHARE = 0.25  # of the clip, for one span
+LONGEST_SHARE = 0.3  # of the clip, for one span
 LONGEST_FLOW, FEWEST_KEPT = 40.0, 0.4  # spans are shorter if the picture would move further, or keep fewer tracks
-WINDOW = 13
+WINDOW = 9
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def _grey(frame: Tensor, size: tuple[int, int]) -> np.ndarray:
     stride = max(1, min(frame.shape[1] // size[0], frame.shape[0] // size[1]) // 3)  # bounds the cost of huge frames
     grey = cv2.cvtColor(as_bytes(frame[::stride, ::stride]).numpy(), cv2.COLOR_RGB2GRAY)
     grey = cv2.resize(grey, size, interpolation=cv2.INTER_AREA if grey.shape[1] > size[0] else cv2.INTER_CUBIC)
-    return cv2.GaussianBlur(grey, (0, 0), 1.0)
+    return cv2.GaussianBlur(grey, (0, 0), 1.5)
 
 
 def _trust(grey: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...reconstruction.projective import quantile
 from ...reconstruction.spans import Span, grid_cells
 
 CELL = 10  # working pixels
-HALF_BROKEN = 1.4  # the error, in working pixels, that shows as 0.5
+HALF_BROKEN = 1.1  # the error, in working pixels, that shows as 0.5 in an otherwise exact span
 LOST = 0.4  # a lost track may have melted, or only gone behind something
 
 
@@ -25,7 +26,9 @@ def error_map(spans: Sequence[Span], errors: Sequence[np.ndarray], frame_count: 
 def _spread(span: Span, errors: np.ndarray) -> np.ndarray:  # [h, w]
     columns, rows = (round(side / CELL) for side in span.size)
     cells = grid_cells(np.concatenate([span.points[len(span.points) // 2], span.lost_points]), span.size, columns, rows)
-    broken = np.concatenate([1 - 1 / (1 + (errors / HALF_BROKEN) ** 4), np.full_like(span.lost_trust, LOST)])
+    # A fault drags the whole fit off a little, so the bar rises with the usual error.
+    usual = quantile(errors.clip(max=HALF_BROKEN), span.trust) if len(errors) else 0.0
+    broken = np.concatenate([1 - 1 / (1 + (errors / (HALF_BROKEN + usual)) ** 4), np.full_like(span.lost_trust, LOST)])
     trust = np.concatenate([span.trust, span.lost_trust])
 
     def smoothed(values: np.ndarray) -> np.ndarray:

@@ -19,10 +19,12 @@ from .error_map import error_map
 from .score import Score
 
 NOISE = 0.12  # of the tracker: no error counts as smaller
-PARALLAX_POWER = 0.65  # error grows about as the root of parallax, so much less would pay a clip to slow down
-LOST_COST = 0.35  # of losing every track
+# Error grows about as the root of parallax, so powers much lower than these would pay a clip to slow down.
+PARALLAX_POWER, PACE_POWER = 0.8, 0.65
+AMPLE_PARALLAX = 10.0  # in one span; more than this adds little
+LOST_COST = 0.25  # of losing every track
 UNSEEN = {"moving": -2.0, "still": -6.0}  # the value of a span with nothing to follow: below that of any other
-SUBJECT_BONUS = 1.0
+SUBJECT_BONUS = 1.2
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,13 @@ class Rigidity:
 
 
 def _depth_over_error(span: Span, fit: RigidFit) -> float:
-    """The parallax that the whole clip would have at this span's rate, set against the span's error."""
-    error = _typical(fit.error + NOISE, span.trust)
-    parallax = _typical(fit.parallax + 0.5, span.trust) - 0.5
+    """The span's parallax, and how many such spans the clip holds, set against its error."""
+    # Neither average lets a minority of tracks, on a subject or an occlusion edge, take over.
+    error = 1 / np.average(1 / (fit.error + NOISE), weights=span.trust)
+    parallax = np.average(np.minimum(fit.parallax, 3 * quantile(fit.parallax, span.trust)), weights=span.trust)
     earned = parallax**3 / (parallax**2 + (2 * error) ** 2)  # error alone looks like twice as much parallax
-    return PARALLAX_POWER * math.log(earned / span.share + 0.02) - math.log(error)
+    depth = earned / (1 + earned / AMPLE_PARALLAX) + 0.01
+    return PARALLAX_POWER * math.log(depth) - PACE_POWER * math.log(span.share) - math.log(error)
 
 
 def _steadiness(span: Span) -> float:
@@ -71,9 +75,13 @@ def _steadiness(span: Span) -> float:
 
 
 def _liveliness(spans: list[Span]) -> float:
-    """From 0 for a frozen clip to nearly 1 once a few tracks in a hundred clearly move or are covered."""
-    active = sum(span.lost_trust.sum() + span.trust[span.motion > 2].sum() for span in spans)
-    total = sum(span.lost_trust.sum() + span.trust.sum() for span in spans)
+    """From 0 for a frozen clip to nearly 1 once a few tracks in a hundred stand out from a steady background."""
+    active = total = 0.0
+    for span in spans:
+        background = quantile(span.motion, span.trust) if len(span.trust) else math.inf
+        kept, lost = span.trust**2, span.lost_trust**2  # squared, as weak corners get lost even in a frozen clip
+        active += (lost.sum() + kept[span.motion > 2 + 10 * background].sum()) / (1 + (2 * background) ** 4)
+        total += lost.sum() + kept.sum()
     return 1 - math.exp(-((active / (total + 1e-9) / 0.03) ** 2))
 
 
@@ -82,8 +90,3 @@ def _discounted(value: float, span: Span, unseen: float) -> float:
     doubt = math.exp(-span.trust.sum() / 4)
     paid = value - math.log(span.shortened)  # a short span shows less error, which must be no gain
     return paid - doubt * max(paid - unseen, 0) - LOST_COST * span.lost_share
-
-
-def _typical(values: np.ndarray, trust: np.ndarray) -> float:
-    """The geometric mean: occlusion edges cannot swamp it as they do the mean, and it is steadier than the median."""
-    return math.exp(np.average(np.log(values), weights=trust))
