@@ -15,6 +15,7 @@ class Score:
     value: float  # higher is better
     verdict: Verdict = "ok"
     error_map: Tensor | None = None  # [T, h, w], coarse, over the whole frame: 0 is sound and 1 is broken geometry
+    curve: Tensor | None = None  # [T], how good each frame is, in the units of the value
 
 
 class Reward(Protocol):
