@@ -1,7 +1,7 @@
 """Global alignment: the cameras and depths on which the point maps of all pairs, and the flow, agree.
 
 Each frame has a pose and a scale. Robust Gauss-Newton moves them all at once, so an error crosses the whole clip in
-one round; between rounds each pair's similarity and each sampled depth are solved in closed form.
+one round; between rounds each pair's similarity takes a step of its own, and each sampled depth becomes a median.
 """
 
 from __future__ import annotations
@@ -19,10 +19,15 @@ from ..progress import Progress, each, silent
 from .flow import Pair
 from .pointmaps import Grid, Points, weighted_median
 
-POINT_ROUNDS, FLOW_ROUNDS = 4, 4
-LEAST_NOISE = 1e-3  # the share of its distance by which a point is always allowed to miss
+POINT_ROUNDS, FLOW_ROUNDS = 5, 3
+# The share of its distance by which a point is always allowed to miss. It starts large and shrinks every round, so
+# that the other pairs can outvote a wrong one on which the first layout was built.
+FIRST_NOISE, LEAST_NOISE, COOLING = 0.1, 1e-3, 0.3
 FLOW_NOISE, FLOW_GATE = 0.004, 0.012  # in longer sides: a usual miss of the flow, and one that means motion
+FLOW_TRUST = 0.25  # flow falls short on bare surfaces, and along a clip that adds up
 TINY = 1e-12
+
+Similarities = tuple[Tensor, Tensor, Tensor]  # rotations [E, 3, 3], shifts [E, 3] and scales [E]
 
 
 @dataclass(frozen=True)
@@ -86,14 +91,16 @@ def align(seen: PairSamples, depth: Tensor, focal: float, matches: Matches, prog
     opinions = _opinions(seen.pairs, len(depth)).to(depth.device)
     try:
         layout = _chained(seen, depth, rays)
+        to_first = _fitted(seen.first, layout.depth[firsts, :, None] * rays)
+        first, second = _moved(seen.first, to_first), _moved(seen.second, to_first)
         for step in each(range(POINT_ROUNDS + FLOW_ROUNDS), progress):
-            local = layout.depth[..., None] * rays
-            to_first = fit_similarities(seen.first, local[firsts])
-            first, second = _moved(seen.first, to_first), _moved(seen.second, to_first)
-            links = [_point_links(layout, local, seconds, firsts, second)]
+            local, floor = layout.depth[..., None] * rays, max(LEAST_NOISE, FIRST_NOISE * COOLING**step)
+            to_first = _refitted(first, local[firsts])
+            first, second = _moved(first, to_first), _moved(second, to_first)
+            links = [_point_links(layout, local, seconds, firsts, second, floor)]
             if step >= POINT_ROUNDS:
                 links.append(_flow_links(layout, local, ends, slopes, matches.weights, side))
-            if step:  # in the first round the pairs outside the tree do not yet agree with the poses
+            if step > 1:  # until then the pairs outside the tree do not agree with the poses
                 own = Points(layout.to_camera(seconds, layout.to_world(firsts, second.xyz)), second.weights)
                 layout = replace(layout, depth=_consensus(layout.depth, Points.joined([first, own]), opinions))
             layout = _stepped(layout, links)
@@ -104,8 +111,8 @@ def align(seen: PairSamples, depth: Tensor, focal: float, matches: Matches, prog
     return layout
 
 
-def fit_similarities(source: Points, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The rotations [E, 3, 3], shifts [E, 3] and scales [E] that carry most points [E, P, 3] onto their targets."""
+def _fitted(source: Points, target: Tensor) -> Similarities:
+    """Those that carry most points [E, P, 3] onto their targets."""
     reach, distance = target.norm(dim=2).clamp_min(TINY), source.xyz.norm(dim=2)
     ratios = (distance / reach).clamp_min(TINY).log()
     misses = (ratios - ratios.median(1, keepdim=True).values).abs()
@@ -122,7 +129,7 @@ def _disagreement() -> SteerXError:
     return SteerXError("The network's views of this clip fit no one scene: check its weights, and look for a cut.")
 
 
-def _moved(points: Points, similarities: tuple[Tensor, Tensor, Tensor]) -> Points:
+def _moved(points: Points, similarities: Similarities) -> Points:
     rotations, shifts, scales = similarities
     return Points(points.xyz @ (scales[:, None, None] * rotations).mT + shifts[:, None], points.weights)
 
@@ -131,8 +138,8 @@ def _chained(seen: PairSamples, depth: Tensor, rays: Tensor) -> Layout:
     """A first layout, grown from frame 0 along the pairs of which the network is surest."""
     firsts, seconds = torch.tensor(seen.pairs, device=depth.device).T
     local = depth[..., None] * rays
-    second = _moved(seen.second, fit_similarities(seen.first, local[firsts]))
-    rotations, shifts, scales = fit_similarities(second, local[seconds])
+    second = _moved(seen.second, _fitted(seen.first, local[firsts]))
+    rotations, shifts, scales = _fitted(second, local[seconds])
     forward = roma.Rigid(scales[:, None, None] * rotations, shifts).to_homogeneous()  # first camera to second
     backward = torch.linalg.inv_ex(forward).inverse
 
@@ -150,15 +157,39 @@ def _chained(seen: PairSamples, depth: Tensor, rays: Tensor) -> Layout:
     return Layout(to_world[:, :3, :3] / sizes[..., None], to_world[:, :3, 3] / unit, depth * sizes / unit)
 
 
-def _point_links(layout: Layout, local: Tensor, sources: Tensor, targets: Tensor, said: Points) -> Links:
+def _refitted(said: Points, local: Tensor) -> Similarities:
+    """One Gauss-Newton step for each pair towards its first frame's points [E, P, 3]."""
+    ratios = local.norm(dim=2) / said.xyz.norm(dim=2).clamp_min(TINY)
+    scales = weighted_median(ratios, said.weights).clamp(0.5, 2)
+    points = said.xyz * scales[:, None, None]
+    hessians, gradients = _point_equations(points, points - local, local, said.weights, LEAST_NOISE)
+    rotations, shifts, growth = _solved(hessians, gradients)
+    return rotations, shifts, growth * scales
+
+
+def _point_links(layout: Layout, local: Tensor, sources: Tensor, targets: Tensor, said: Points, floor: float) -> Links:
     """Each source frame's points should lie where the pair puts them in the target's camera."""
     world = layout.to_world(sources, local[sources])
-    reach = local[sources].norm(dim=2, keepdim=True)
-    misses = (world - layout.to_world(targets, said.xyz)) / reach
-    squares = misses.square().sum(2)
-    noise = squares[:, :: 1 + squares.shape[1] // 256].median().clamp_min(LEAST_NOISE**2)
-    weights = said.weights / said.weights.mean().clamp_min(TINY) / (noise + squares)
-    return _links(sources, targets, _motions(world) / reach[..., None], misses, weights)
+    misses, sights = world - layout.to_world(targets, said.xyz), world - layout.centres[sources, None]
+    return Links(sources, targets, *_point_equations(world, misses, sights, said.weights, floor))
+
+
+def _point_equations(points: Tensor, misses: Tensor, sights: Tensor, trust: Tensor, floor: float) -> tuple[Tensor, Tensor]:
+    """Normal equations for points [E, P, 3] that are off by `misses`, and lie at `sights` from their camera.
+
+    A network knows a point's direction better than its distance, so each counts against its own usual miss.
+    """
+    reach = sights.norm(dim=2, keepdim=True).clamp_min(TINY)
+    rays, misses, motions = sights / reach, misses / reach, _motions(points) / reach[..., None]
+    along = (misses * rays).sum(2, keepdim=True)
+    across = misses - along * rays
+    along_noise, across_noise = (
+        part[:, :: 1 + part.shape[1] // 256].norm(dim=2).median().clamp_min(floor) for part in (along, across)
+    )
+    misses = across / across_noise + along * rays / along_noise
+    lengthwise = rays[..., None] * (rays[..., None] * motions).sum(2, keepdim=True)
+    motions = motions / across_noise + lengthwise * (1 / along_noise - 1 / across_noise)
+    return _equations(motions, misses, trust / trust.mean().clamp_min(TINY) / (1 + misses.square().sum(2) / 2))
 
 
 def _flow_links(layout: Layout, local: Tensor, ends: Tensor, slopes: Tensor, trust: Tensor, side: float) -> Links:
@@ -171,8 +202,8 @@ def _flow_links(layout: Layout, local: Tensor, ends: Tensor, slopes: Tensor, tru
     axes = layout.rotations[targets].mT[:, None]  # [F, 1, 3, 3]
     projection = (axes[:, :, :2] - landed[..., None] * axes[:, :, 2:]) / depth[..., None]  # [F, P, 2, 3]
     squares = (landed - slopes).square().sum(2)
-    weights = trust * (squares < (FLOW_GATE * side) ** 2) / ((FLOW_NOISE * side) ** 2 + squares)
-    return _links(sources, targets, projection @ _motions(world), landed - slopes, weights)
+    weights = FLOW_TRUST * trust * (squares < (FLOW_GATE * side) ** 2) / ((FLOW_NOISE * side) ** 2 + squares)
+    return Links(sources, targets, *_equations(projection @ _motions(world), landed - slopes, weights))
 
 
 def _motions(points: Tensor) -> Tensor:
@@ -183,11 +214,17 @@ def _motions(points: Tensor) -> Tensor:
     return torch.stack(rows, 2).unflatten(2, (3, 7))
 
 
-def _links(sources: Tensor, targets: Tensor, jacobians: Tensor, misses: Tensor, weights: Tensor) -> Links:
+def _equations(jacobians: Tensor, misses: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Hessians [E, 7, 7] and gradients [E, 7] of misses [E, P, D]."""
     weighted = (jacobians * weights[..., None, None]).flatten(1, 2).mT  # [E, 7, P * D]
-    return Links(
-        sources, targets, weighted @ jacobians.flatten(1, 2), (weighted @ misses.flatten(1)[..., None])[..., 0]
-    )
+    return weighted @ jacobians.flatten(1, 2), (weighted @ misses.flatten(1)[..., None])[..., 0]
+
+
+def _solved(system: Tensor, gradients: Tensor) -> Similarities:
+    """The step of one system [7 K, 7 K], or of K small ones, as K similarities."""
+    damping = torch.diag_embed(1e-6 * system.diagonal(dim1=-2, dim2=-1) + 1e-3)
+    turn, shift, growth = (-torch.linalg.solve_ex(system + damping, gradients).result).view(-1, 7).split(3, 1)
+    return roma.rotvec_to_rotmat(turn), shift, growth[:, 0].exp()
 
 
 def _stepped(layout: Layout, links: list[Links]) -> Layout:
@@ -197,12 +234,11 @@ def _stepped(layout: Layout, links: list[Links]) -> Layout:
     hessians, gradients = torch.cat([part.hessians for part in links]), torch.cat([part.gradients for part in links])
     system = torch.einsum("eai,eb->abi", signs[..., None] * hessians.flatten(1)[:, None], signs)
     system = system.unflatten(2, (7, 7)).transpose(1, 2).reshape(7 * count - 7, -1)
-    system = system + torch.diag(1e-6 * system.diagonal() + 1e-3)
-    steps = -torch.linalg.solve_ex(system, (signs.T @ gradients).flatten()).result.view(-1, 7)
-    turn, shift, growth = pad(steps, (0, 0, 1, 0)).split(3, 1)
-    rotations, scales = roma.rotvec_to_rotmat(turn), growth.exp()
-    centres = scales * (rotations @ layout.centres[..., None])[..., 0] + shift
-    return Layout(roma.special_gramschmidt(rotations @ layout.rotations), centres, layout.depth * scales)
+    turns, shifts, scales = _solved(system, (signs.T @ gradients).flatten())
+    rotations = roma.special_gramschmidt(turns @ layout.rotations[1:])
+    centres = scales[:, None] * (turns @ layout.centres[1:, :, None])[..., 0] + shifts
+    depth = layout.depth * pad(scales, (1, 0), value=1.0)[:, None]
+    return Layout(torch.cat([layout.rotations[:1], rotations]), torch.cat([layout.centres[:1], centres]), depth)
 
 
 def _opinions(pairs: Sequence[Pair], count: int) -> Tensor:

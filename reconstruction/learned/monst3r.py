@@ -38,7 +38,7 @@ class Monst3rReconstructor:
     refiner: Placed[nn.Module] | None = None  # a Sam2VideoModel, to complete the masks
     mask: Tensor | None = None  # [T, H, W] or [1, H, W] of any size: over 0.5 is moving, besides what the flow finds
     size: int = 512  # the longer side that the network sees
-    gaps: tuple[int, ...] = (1, 3, 9)  # between the frames of a pair
+    gaps: tuple[int, ...] = (1, 3, 9, 27)  # between the frames of a pair
     samples: int = 1024  # points of each frame that the alignment uses
 
     def __post_init__(self) -> None:

@@ -111,7 +111,7 @@ def _evidence(cameras: Cameras, depth: Tensor, flows: Flows, rows: list[int]) ->
 
     misses = (start + flows.shifts[rows] - rigid).norm(dim=3)
     sparse = misses[:, ::4, ::4].flatten(1)
-    noise = 4 * sparse.kthvalue(1 + sparse.shape[1] // 4).values[:, None, None]  # a subject may fill over half
+    noise = 6 * sparse.kthvalue(1 + sparse.shape[1] // 10).values[:, None, None]  # a subject may fill most of it
     excess = misses / (noise.clamp_min(FLOOR) + SLACK * (rigid - start).norm(dim=3))
     clash = _clash(flows.pictures[sources], there[:, :3]) / OTHER_COLOUR
     gone = clash * (there[:, 3] * HIDDEN**2 > distance)
@@ -121,8 +121,9 @@ def _evidence(cameras: Cameras, depth: Tensor, flows: Flows, rows: list[int]) ->
 def _clash(pictures: Tensor, others: Tensor) -> Tensor:
     """How far [n, h, w] colours [n, 3, h, w] lie from those of `others` within a pixel, if the light may change."""
     own, other = (avg_pool2d(colours.mean(1, keepdim=True), 7, 1, 3) + 0.01 for colours in (pictures, others))
-    others = others * (own / other).clamp(1 / LIGHT, LIGHT)
-    return torch.maximum(pictures - _grown(others), _shrunk(others) - pictures).amax(1)
+    relit = others * (own / other).clamp(1 / LIGHT, LIGHT)
+    clashes = (torch.maximum(pictures - _grown(seen), _shrunk(seen) - pictures).amax(1) for seen in (others, relit))
+    return torch.minimum(*clashes)
 
 
 def _spread(seeds: Tensor, region: Tensor, depth: Tensor) -> Tensor:

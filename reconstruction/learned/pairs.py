@@ -15,6 +15,7 @@ from .canvas import Canvas
 from .flow import Pair
 from .pointmaps import Grid, Points
 
+FEW_PAIRS = 16  # too few to outvote one another's errors, so each is run in both orders
 CHUNK_PIXELS = 2**21  # of first images, decoded at a time: thirteen pairs of 512 x 304
 
 
@@ -26,11 +27,13 @@ class Predicted:
 
 
 def pair_graph(count: int, gaps: Sequence[int]) -> list[Pair]:
-    """Each two frames that lie one of the `gaps` apart, once, ordered by the later one. The ends are not joined.
+    """Each two frames that lie one of the `gaps` apart, ordered by the later one. The ends are not joined.
 
     Successive gaps point in opposite directions, and every frame leads some pair, since that gives it its own depth.
     """
     pairs = [(i + gap, i) if turn % 2 else (i, i + gap) for turn, gap in enumerate(gaps) for i in range(count - gap)]
+    if len(pairs) <= FEW_PAIRS:
+        pairs += [(j, i) for i, j in pairs]
     if all(first != count - 1 for first, _ in pairs):
         pairs.append((count - 1, count - 2))
     return sorted(dict.fromkeys(pairs), key=max)

@@ -17,9 +17,10 @@ def locate(points: Tensor, slopes: Tensor) -> Tensor | None:
     if len(points) < FEWEST_POINTS:
         return None
     world, seen, lens = points.double().numpy(), slopes.double().numpy(), np.eye(3)
+    plain = np.zeros(4)  # no distortion
     try:
         found, turn, shift, agreeing = cv2.solvePnPRansac(
-            world, seen, lens, None, iterationsCount=200, reprojectionError=TOLERANCE, flags=cv2.SOLVEPNP_SQPNP
+            world, seen, lens, plain, iterationsCount=200, reprojectionError=TOLERANCE, flags=cv2.SOLVEPNP_SQPNP
         )
     except cv2.error:  # the points lie on a line, or in one place
         return None
@@ -28,7 +29,7 @@ def locate(points: Tensor, slopes: Tensor) -> Tensor | None:
 
     pose, rows = np.eye(4), agreeing.ravel().astype(np.intp)
     for _ in range(2):
-        turn, shift = cv2.solvePnPRefineLM(world[rows], seen[rows], lens, None, turn, shift)
+        turn, shift = cv2.solvePnPRefineLM(world[rows], seen[rows], lens, plain, turn, shift)
         pose[:3, :3], pose[:3, 3] = cv2.Rodrigues(turn)[0], shift.ravel()
         local = world @ pose[:3, :3].T + pose[:3, 3]
         misses = np.linalg.norm(local[:, :2] / local[:, 2:].clip(min=1e-9) - seen, axis=1)
