@@ -68,20 +68,19 @@ def splat_views(
     They are as fine as the pixels of an image of side `longest`, or coarser if that would take too many.
     """
     keys = sorted(keyframes, key=lambda frame: abs(frame - keyframes[len(keyframes) // 2]))
-    colours = torch.stack([_resized(images[frame], *depth.shape[:0:-1]) for frame in keys])
+    frames = keys + [(first + second) // 2 for first, second in pairwise(sorted(keys)) if second - first > 1]
+    colours = torch.stack([_resized(images[frame], *depth.shape[:0:-1]) for frame in frames])
     settled, doubtful = settle_floaters(
-        colours, cameras[keys], depth[keys], confidence[keys], portion(progress, 0, 0.3)
+        colours, cameras[frames], depth[frames], confidence[frames], portion(progress, 0, 0.3)
     )
     longest = min(longest, 2 * max(images.shape[1:3]))  # half-pixel discs keep a small clip sharp in a large viewer
-    between = [(first + second) // 2 for first, second in pairwise(sorted(keys)) if second - first > 1]
     start = 0.3
     while True:
         sheets = [
             partial(_sheet, images[frame], cameras[frame], settled[index], doubtful[index], longest)
-            for index, frame in enumerate(keys)
+            for index, frame in enumerate(frames)
         ]
-        fillers = [partial(_sheet, images[f], cameras[f], depth[f], confidence[f] == 0, longest) for f in between]
-        discs = _covering(sheets, fillers, portion(progress, start, (start + 2) / 3))
+        discs = _covering(sheets[: len(keys)], sheets[len(keys) :], portion(progress, start, (start + 2) / 3))
         if len(discs) <= most:
             progress(1)
             return _gaussians(discs)

@@ -113,7 +113,7 @@ def _carried(patches: Patches, sources: np.ndarray, targets: np.ndarray) -> np.n
 def _match_features(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """SIFT matches [M, 2] in each image that share an epipolar geometry. They bridge what optical flow cannot."""
     sift = cv2.SIFT.create(2000, contrastThreshold=0.02)
-    (keys_a, codes_a), (keys_b, codes_b) = (sift.detectAndCompute(grey, None) for grey in (before, after))
+    (keys_a, codes_a), (keys_b, codes_b) = (sift.detectAndCompute(grey, np.ones_like(grey)) for grey in (before, after))
     pairs = cv2.BFMatcher().knnMatch(codes_a, codes_b, 2) if min(len(keys_a), len(keys_b)) >= 2 else []
     distinct = [best for best, second in pairs if best.distance < 0.8 * second.distance]
     a = np.array([keys_a[match.queryIdx].pt for match in distinct]).reshape(-1, 2) + 0.5
