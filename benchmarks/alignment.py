@@ -16,6 +16,7 @@ import torch
 from scipy.stats import spearmanr
 from torch import Tensor
 from torch.nn.functional import normalize, pad, smooth_l1_loss
+from torch.utils.flop_counter import FlopCounterMode
 
 from ..demo.tracer import TracedClip, traced_clip
 from ..reconstruction.learned.alignment import Matches, PairSamples
@@ -24,6 +25,8 @@ from ..reconstruction.learned.monst3r import Monst3rReconstructor, aligned_views
 from ..reconstruction.learned.motion import Flows, given_masks, measure_flows
 from ..reconstruction.learned.pairs import pair_graph, predict_pairs
 from ..reconstruction.learned.pointmaps import centred_cameras, fit_focal
+from ..reconstruction.networks.monst3r import Monst3r, Monst3rConfig
+from ..reconstruction.placement import OnDevice
 from ..reconstruction.progress import silent
 from ..reconstruction.scene import Views
 from .traced import bent, errors, traced_monst3r
@@ -147,12 +150,27 @@ def _timed(solve: Callable[..., Views], *arguments: object) -> tuple[Views, floa
     return solve(*arguments), time.process_time() - start
 
 
+def network_work(count: int, width: int, height: int) -> tuple[int, float]:
+    """The pairs, and the published network's TFLOP, for a clip at the default settings."""
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        network = Monst3r(Monst3rConfig())
+        reconstructor = Monst3rReconstructor(OnDevice(network))
+        canvas = reconstructor.canvas(torch.empty(count, height, width, 3))
+        tokens = network.encode(canvas.padded(torch.empty(count, 3, canvas.height, canvas.width)))
+        firsts, seconds = zip(*pair_graph(count, reconstructor.gaps), strict=True)
+        network.decode(tokens[list(firsts)], tokens[list(seconds)])
+    return len(firsts), counter.get_total_flops() / 1e12
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clips", type=int, default=16, help="of graded inconsistency")
     count = parser.parse_args().clips
 
-    print("Rigid clips: CPU seconds, worst turn in degrees, worst shift, focal and median depth errors as shares")
+    for shape in ((25, 832, 480), (25, 480, 480), (49, 720, 480)):
+        print("{} frames of {} x {}: {} pairs, {:.0f} TFLOP".format(*shape, *network_work(*shape)))
+
+    print("\nRigid clips: CPU seconds, worst turn in degrees, worst shift, focal and median depth errors as shares")
     for seed, move in enumerate(("orbit", "slide", "forward")):
         clip = traced_clip(move, seed, width=WIDTH, height=HEIGHT)
         results = all_ways(clip, traced_monst3r(clip, NOISE, seed, size=SIZE))

@@ -174,7 +174,9 @@ def _point_links(layout: Layout, local: Tensor, sources: Tensor, targets: Tensor
     return Links(sources, targets, *_point_equations(world, misses, sights, said.weights, floor))
 
 
-def _point_equations(points: Tensor, misses: Tensor, sights: Tensor, trust: Tensor, floor: float) -> tuple[Tensor, Tensor]:
+def _point_equations(
+    points: Tensor, misses: Tensor, sights: Tensor, trust: Tensor, floor: float
+) -> tuple[Tensor, Tensor]:
     """Normal equations for points [E, P, 3] that are off by `misses`, and lie at `sights` from their camera.
 
     A network knows a point's direction better than its distance, so each counts against its own usual miss.

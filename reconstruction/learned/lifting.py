@@ -27,9 +27,9 @@ MARGIN = 0.012  # in longer sides: the rim of a moving thing, whose colour and d
 def lift(frames: Tensor, views: Views, progress: Progress, splats: Gaussians | None = None) -> Scene:
     """The scene of frames [T, H, W, 3] with a view each. Without `splats`, it gets Gaussians from the still depth."""
     images, given = as_bytes(frames), views.cameras
-    measured = Cameras(given.world_to_camera.cpu(), given.intrinsics.cpu(), given.width, given.height)
-    depth, confidence = views.depth.cpu(), views.confidence.cpu()
-    moving = None if views.moving is None else views.moving.cpu()
+    measured = Cameras(_owned(given.world_to_camera), _owned(given.intrinsics), given.width, given.height)
+    depth, confidence = views.depth.cpu(), _owned(views.confidence)
+    moving = None if views.moving is None else _owned(views.moving)
     still = torch.ones_like(depth, dtype=torch.bool) if moving is None else ~moving
     candidates = [frame for frame in range(len(depth)) if still[frame].any()]
     if not candidates:
@@ -44,6 +44,11 @@ def lift(frames: Tensor, views: Views, progress: Progress, splats: Gaussians | N
         splats = _carried(splats.to(depth.device), measured[0], cameras[0], float(upright[0, 0, 0] / depth[0, 0, 0]))
     progress(1)
     return Scene(images, cameras, upright, confidence, splats, moving)
+
+
+def _owned(values: Tensor) -> Tensor:
+    """A copy on the CPU. Views are made in inference mode, and fitting could take no gradient through them."""
+    return values.to("cpu", copy=True)
 
 
 def _normals(cameras: Cameras, depth: Tensor, sound: Tensor) -> Tensor:

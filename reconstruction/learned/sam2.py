@@ -72,7 +72,8 @@ def _sweep(network: Any, session: Any, prompts: dict[int, Tensor]) -> Iterator[t
         network(session, frame_idx=at)  # now: the first frame that it runs on uses up the flag above
         yield at, mask
     start = min(prompts)
+    like = prompts[start]
     for at in (*range(start, session.num_frames), *reversed(range(start))):
         if at not in prompts:
             logits = network(session, frame_idx=at, reverse=at < start).pred_masks.float()
-            yield at, interpolate(logits, mask.shape, mode="bilinear")[0, 0].to(mask.device) > 0
+            yield at, interpolate(logits, like.shape, mode="bilinear")[0, 0].to(like.device) > 0
