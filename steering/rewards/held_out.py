@@ -5,12 +5,11 @@ from dataclasses import fields
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from ...reconstruction.progress import Progress, each
 from ...reconstruction.render import render
 from ...reconstruction.scene import Gaussians, Views
-from .comparison import HIDDEN
+from .comparison import HIDDEN, depth_at
 
 SPREAD = 0.3  # a Gaussian's standard deviation in pixels, before the renderer's own blur
 OPACITY = 0.9
@@ -30,14 +29,6 @@ def pixel_gaussians(views: Views, pictures: Tensor) -> Gaussians:
         opacities=depth.new_full((count,), OPACITY),
         colours=pictures.flatten(0, 2),
     )
-
-
-def depth_at(views: Views, size: tuple[int, int]) -> Tensor:
-    """Depth [N, h, w] at another size, with nothing made up between a near surface and a far one."""
-    smooth, blocky = (
-        interpolate(views.depth[:, None], size, mode=mode)[:, 0] for mode in ("bilinear", "nearest-exact")
-    )
-    return torch.where((smooth / blocky - 1).abs() < 0.03, smooth, blocky)
 
 
 def render_held_out(

@@ -1,70 +1,122 @@
 """The paper's rewards, GS-MEt3R and Dyn-MEt3R, for any reconstructor and any features. See docs/rewards.md."""
 
-from dataclasses import dataclass
+import math
+from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from ...reconstruction.errors import NoParallaxError
+from ...reconstruction.cameras import Cameras
+from ...reconstruction.errors import NoParallaxError, SteerXError
 from ...reconstruction.features import Features
 from ...reconstruction.frames import evenly
 from ...reconstruction.learned.canvas import Canvas
 from ...reconstruction.progress import Progress, portion, silent
-from ...reconstruction.scene import Reconstructor
+from ...reconstruction.scene import Reconstructor, Views
 from .carried import compare_carried
 from .comparison import Comparison, shrunk, unlikeness
-from .grading import graded, view_errors, without_parallax
+from .grading import graded, without_parallax
 from .held_out import render_held_out
+from .merits import sharpness_merit, subject_merit, travel_merit
 from .score import Score
 from .timeline import check_clip, neighbours
-from .travel import parallax, scene_depth, travels
+from .travel import scene_depth, travels
 
 
 @dataclass(frozen=True)
-class GsMet3r:
-    """For still scenes."""
+class Met3r(ABC):
+    """Reconstruct some views, and compare the features of each with what the others say of it."""
 
     reconstructor: Reconstructor
     features: Features
-    views: int = 8
-    size: int = 224
+    _: KW_ONLY
+    size: int = 224  # the longer side of the pictures that the features are taken from
+    stride: int = 4  # their pixels to one of a feature map's, along each side
+    gaps: tuple[float, ...] | None = (0.15, 0.3, 0.45)  # to a view's sources, in shares of the clip; None for all views
 
-    def __call__(self, frames: Tensor, progress: Progress = silent) -> Score:
+    def __post_init__(self) -> None:
+        if self.stride < 1:
+            raise SteerXError(f"The stride of the feature maps must be at least 1, not {self.stride}.")
+        if self.gaps is not None and not (self.gaps and 0 <= min(self.gaps) <= 0.3):
+            raise SteerXError(f"The smallest gap must be from 0 to 0.3, so that every view has a source: {self.gaps}.")
+
+    @abstractmethod
+    def compare(self, views: Views, pictures: Tensor, progress: Progress) -> Comparison:
+        """How unlike each of pictures [N, H, W, 3] is to what the other views say of it."""
+
+    @torch.inference_mode()
+    def _score(self, frames: Tensor, count: int, still: bool, progress: Progress) -> Score:
         check_clip(frames)
-        indices = evenly(len(frames), self.views)
+        indices, canvas = evenly(len(frames), count), Canvas.of(frames, self.size, 1)
         try:
             views = self.reconstructor.measure(frames, indices, portion(progress, 0, 0.6))
         except NoParallaxError:
+            views = _from_a_tripod(len(indices), None)
+        moves = travels(views.cameras, scene_depth(views))
+        if not moves and not still:
+            progress(1)
             return without_parallax(len(frames))
-        if not travels(views.cameras, scene_depth(views)):
-            return without_parallax(len(frames))
-        pictures = Canvas.of(frames, self.size, 1).pictures(frames, indices, views.depth.device).permute(0, 2, 3, 1)
-        size = pictures.shape[1] // 4, pictures.shape[2] // 4
-        drawn, seen = render_held_out(views, pictures, neighbours(len(indices), (1,)), portion(progress, 0.6, 0.7))
-        error = unlikeness(*self.features(torch.cat([pictures, drawn]), size, portion(progress, 0.7, 1)).chunk(2))
-        comparison = Comparison(error.to(seen.device), shrunk(seen, size))
-        return graded(view_errors(comparison, views), parallax(views).log(), comparison, indices, len(frames), "ok")
+        if still:
+            views = _from_a_tripod(len(indices), views.moving)
+        pictures = canvas.pictures(frames, indices, views.depth.device).permute(0, 2, 3, 1)
+        comparison = self.compare(views, pictures, portion(progress, 0.6, 1))
+        merit = sharpness_merit(pictures) + (subject_merit(pictures) if still else travel_merit(views, pictures))
+        return replace(graded(comparison, views, merit, indices, len(frames)), verdict="ok" if moves else "no_parallax")
+
+    def _map_size(self, pictures: Tensor) -> tuple[int, int]:
+        return math.ceil(pictures.shape[1] / self.stride), math.ceil(pictures.shape[2] / self.stride)
 
 
 @dataclass(frozen=True)
-class DynMet3r:
-    """For scenes in which things move."""
+class GsMet3r(Met3r):
+    """For still scenes: does each view look like a rendering of the other views' Gaussians?"""
 
-    reconstructor: Reconstructor
-    features: Features
+    views: int = 8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.views < 2:
+            raise SteerXError(f"GS-MEt3R needs at least 2 views, not {self.views}.")
+
+    def __call__(self, frames: Tensor, progress: Progress = silent) -> Score:
+        return self._score(frames, self.views, False, progress)
+
+    def compare(self, views: Views, pictures: Tensor, progress: Progress) -> Comparison:
+        size, sources = self._map_size(pictures), neighbours(len(pictures), self.gaps)
+        drawn, seen = render_held_out(views, pictures, sources, portion(progress, 0, 0.4))
+        own, theirs = self.features(torch.cat([pictures, drawn]), size, portion(progress, 0.4, 1)).chunk(2)
+        return Comparison(unlikeness(own, theirs).to(seen.device), shrunk(seen, size))
+
+
+@dataclass(frozen=True)
+class DynMet3r(Met3r):
+    """For scenes in which things move: does what stands still keep its features from view to view?
+
+    With `camera="still"` the camera is held to one place, and the reconstructor only says what moves.
+    """
+
     frames: int = 25
     camera: Literal["moving", "still"] = "moving"
-    size: int = 224
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.frames < 2:
+            raise SteerXError(f"Dyn-MEt3R needs at least 2 frames, not {self.frames}.")
+        if self.camera not in ("moving", "still"):
+            raise SteerXError(f"Dyn-MEt3R's camera is 'moving' or 'still', not {self.camera!r}.")
 
     def __call__(self, frames: Tensor, progress: Progress = silent) -> Score:
-        check_clip(frames)
-        indices = evenly(len(frames), self.frames)
-        try:
-            views = self.reconstructor.measure(frames, indices, portion(progress, 0, 0.6))
-        except NoParallaxError:
-            return without_parallax(len(frames))
-        pictures = Canvas.of(frames, self.size, 1).pictures(frames, indices, views.depth.device).permute(0, 2, 3, 1)
-        maps = self.features(pictures, (pictures.shape[1] // 4, pictures.shape[2] // 4), portion(progress, 0.6, 0.9))
-        comparison = compare_carried(views, maps, neighbours(len(indices), (1, 3)), portion(progress, 0.9, 1))
-        return graded(view_errors(comparison, views), parallax(views).log(), comparison, indices, len(frames), "ok")
+        return self._score(frames, self.frames, self.camera == "still", progress)
+
+    def compare(self, views: Views, pictures: Tensor, progress: Progress) -> Comparison:
+        maps = self.features(pictures, self._map_size(pictures), portion(progress, 0, 0.7))
+        return compare_carried(views, maps, neighbours(len(pictures), self.gaps), portion(progress, 0.7, 1))
+
+
+def _from_a_tripod(count: int, moving: Tensor | None) -> Views:
+    """Views in which every pixel keeps its place. No depth or focal length changes that, so any will do."""
+    flat = torch.ones(count, 1, 1) if moving is None else torch.ones_like(moving, dtype=torch.float32)
+    poses, intrinsics = (torch.eye(side, device=flat.device).expand(count, -1, -1) for side in (4, 3))
+    return Views(Cameras(poses, intrinsics, 1, 1), flat, flat, moving)
