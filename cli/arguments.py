@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from ..reconstruction.shelf import FEATURES
 from ..steering.search.strategies import STRATEGIES
 from ..steering.steer import MOST_PARTICLES, Steering
 
@@ -35,6 +36,7 @@ def parser() -> Parser:
             ("render", "draw a saved scene along its camera path"),
         ]
     )
+    default = "(default: %(default)s)"
     own, clip = "(default: the model's own)", "a video file or a folder of images"
 
     generate.add_argument("prompt", metavar="PROMPT")
@@ -43,7 +45,7 @@ def parser() -> Parser:
     generate.add_argument("--seed", type=within(int, 0, 2**64 - 1), default=0, metavar="N", help="(default: 0)")
     generate.add_argument("--steps", type=within(int, 1, 1000), metavar="N", help=own)
     generate.add_argument("--cfg", type=within(float, 0, 100), metavar="X", help=f"guidance scale {own}")
-    generate.add_argument("--strategy", choices=STRATEGIES, default=Steering.strategy, help="(default: %(default)s)")
+    generate.add_argument("--strategy", choices=STRATEGIES, default=Steering.strategy, help=default)
     generate.add_argument(
         "--particles",
         type=within(int, 1, MOST_PARTICLES),
@@ -56,7 +58,7 @@ def parser() -> Parser:
     generate.add_argument("--no-lift", action="store_true", help="make only the video and the report")
 
     score.add_argument("clips", metavar="CLIP", nargs="+", help=clip)
-    score.add_argument("--json", action="store_true", help="print a list of clip, score and verdict")
+    score.add_argument("--json", action="store_true", help="print a list of clip, score, verdict and curve")
     lift.add_argument("clip", metavar="CLIP", type=Path, help=clip)
 
     render.add_argument("scene", metavar="DIR", type=Path, help="a folder that generate or lift wrote")
@@ -74,6 +76,26 @@ def parser() -> Parser:
         command.add_argument(
             "--camera", choices=["moving", "still"], default="moving", help="the camera that you want (default: moving)"
         )
-    for command in (generate, render):
+        command.add_argument(
+            "--reward", choices=["rigidity", "gs-met3r", "dyn-met3r"], default="rigidity", help=default
+        )
+        command.add_argument(
+            "--features", choices=FEATURES, default="dinov2-small", help=f"for a MEt3R reward {default}"
+        )
+    for command in (generate, score, lift):
+        command.add_argument(
+            "--reconstructor",
+            choices=["built-in", "mv-dust3r", "monst3r"],
+            default="built-in",
+            help=f"for lifting and for a MEt3R reward; the last two are for non-commercial use only {default}",
+        )
+        command.add_argument(
+            "--weights",
+            type=Path,
+            default=Path("~/.cache/steerx"),
+            metavar="DIR",
+            help=f"where weights lie or are downloaded to {default}",
+        )
+    for command in (generate, score, lift, render):
         command.add_argument("--device", help="a torch device, such as cpu or cuda:1 (default: a GPU if there is one)")
     return root

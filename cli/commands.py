@@ -16,7 +16,9 @@ from ..reconstruction.export.pictures import FRAME_NAME, frame_name, write_png, 
 from ..reconstruction.export.scene_file import read_scene
 from ..reconstruction.export.staging import staged
 from ..reconstruction.progress import each, portion
-from ..steering.rewards.rigidity import Rigidity
+from ..reconstruction.scene import Reconstructor
+from ..steering.rewards.score import Reward
+from . import choices
 from .console import bar, choose_device, quiet_libraries
 
 VIDEO, REPORT, CHART = "video.mp4", "report.json", "report.png"
@@ -28,10 +30,11 @@ def generate(arguments: Namespace) -> None:
 
     unlifted = None
     with staged(arguments.out, is_result, arguments.overwrite) as stage:
-        frames = write_steered(arguments, stage)
-        if not arguments.no_lift:
+        reconstructor = None if arguments.no_lift else choices.reconstructor(arguments)
+        frames = write_steered(arguments, choices.reward(arguments, reconstructor), stage)
+        if reconstructor:
             try:
-                write_lifted(frames, stage)
+                write_lifted(reconstructor, frames, stage)
             except SteerXError as error:  # the video is finished, and worth keeping
                 unlifted = error
     if unlifted:
@@ -39,7 +42,7 @@ def generate(arguments: Namespace) -> None:
     print(f"Saved in {arguments.out}")
 
 
-def write_steered(arguments: Namespace, folder: Path) -> Tensor:
+def write_steered(arguments: Namespace, reward: Reward, folder: Path) -> Tensor:
     from ..steering.chart import chart
     from ..steering.judge import Judge
     from ..steering.models.loading import load_model, locate
@@ -58,7 +61,7 @@ def write_steered(arguments: Namespace, folder: Path) -> Tensor:
         host = SchedulerHost(model, arguments.prompt, arguments.negative, shape, steps, cfg, device)
     with bar("Steering") as progress:
         judge, steering = (
-            Judge(host.decode, Rigidity(arguments.camera)),
+            Judge(host.decode, reward),
             Steering(arguments.strategy, arguments.particles),
         )
         winner, report = steer(host, judge, steering, arguments.seed, progress)
@@ -74,13 +77,14 @@ def write_steered(arguments: Namespace, folder: Path) -> Tensor:
 
 
 def score(arguments: Namespace) -> None:
-    results = []
+    reward, results, count = choices.reward(arguments), [], len(arguments.clips)
     with bar("Scoring") as progress:
-        for clip in each(arguments.clips, progress):
+        for index, clip in enumerate(arguments.clips):
             frames = read_clip(Path(clip)).frames
             with about(clip):
-                result = Rigidity(arguments.camera)(frames)
-            results.append({"clip": clip, "score": result.value, "verdict": result.verdict})
+                result = reward(frames, portion(progress, index / count, (index + 1) / count))
+            curve = None if result.curve is None else [round(value, 4) for value in result.curve.tolist()]
+            results.append({"clip": clip, "score": result.value, "verdict": result.verdict, "curve": curve})
     lines = ("{score:8.3f}  {verdict:<12} {clip}".format_map(result) for result in results)
     print(json.dumps(results, indent=1) if arguments.json else "\n".join(lines))
 
@@ -90,16 +94,15 @@ def lift(arguments: Namespace) -> None:
         raise SteerXError(f"the frames in {arguments.clip} would be written over; choose another --out")
     with staged(arguments.out, is_scene_file, arguments.overwrite) as stage:
         frames = read_clip(arguments.clip).frames
+        reconstructor = choices.reconstructor(arguments)
         with about(arguments.clip):
-            write_lifted(frames, stage)
+            write_lifted(reconstructor, frames, stage)
     print(f"Saved in {arguments.out}")
 
 
-def write_lifted(frames: Tensor, folder: Path) -> None:
-    from ..reconstruction.builtin import BuiltinReconstructor
-
+def write_lifted(reconstructor: Reconstructor, frames: Tensor, folder: Path) -> None:
     with bar("Lifting") as progress:
-        scene = BuiltinReconstructor()(frames, portion(progress, 0, 0.9))
+        scene = reconstructor(frames, portion(progress, 0, 0.9))
         write_folder(scene, folder, portion(progress, 0.9, 1))
     print(f"{len(scene.gaussians):,} Gaussians from {len(scene.cameras)} views")
 

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
+import numpy as np
+import torch
+
 from ..reconstruction.errors import explained
 
 REWARD, RECONSTRUCTOR, SCENE = "STEERX_REWARD", "STEERX_RECONSTRUCTOR", "STEERX_SCENE"
-REPORT, SETTINGS = "STEERX_REPORT", "STEERX_SETTINGS"
+REPORT, SETTINGS, FEATURES = "STEERX_REPORT", "STEERX_SETTINGS", "STEERX_FEATURES"
 
 Input = tuple[str | list[str], dict[str, Any]]
 Inputs = dict[str, dict[str, Input]]
@@ -40,3 +43,8 @@ def choice(options: Iterable[str], tooltip: str) -> Input:
     """The first option is the default."""
     names = list(options)
     return names, {"tooltip": tooltip, "default": names[0]}
+
+
+def as_image(picture: Any) -> torch.Tensor:
+    """A PIL picture as an IMAGE of one frame."""
+    return torch.from_numpy(np.array(picture))[None] / 255

@@ -13,7 +13,7 @@ from ..steering.rewards.score import Reward
 from ..steering.steer import Steering, steer
 from . import host
 from .replay import GuiderHost
-from .reward import RigidityReward
+from .reward import or_rigidity
 
 Latent = dict[str, Any]  # ComfyUI's LATENT
 
@@ -38,7 +38,7 @@ def steer_guider(
 
     monitor = app.monitor(guider.model_patcher)
     replay = GuiderHost(guider, sampler, sigmas, latent, partial(noise_of, noise, latent), monitor.preview)
-    judge = Judge(partial(decode, vae), reward or RigidityReward().run()[0], app.cancels())
+    judge = Judge(partial(decode, vae), or_rigidity(reward), app.cancels())
     winner, report = steer(replay, judge, steering, noise.seed, monitor.progress)
     output = latent | {"samples": winner.output.to(app.output_device())}
     return output, latent | {"samples": replay.denoised(winner)}, report

@@ -1,13 +1,15 @@
-"""Nodes that load a video model."""
+"""Nodes that load a video model or image features."""
 
 from typing import Any
 
 import torch
 
+from ..reconstruction import shelf
 from ..reconstruction.errors import SteerXError
 from ..steering.models.loading import load_model, locate
 from ..steering.models.video_model import LONGEST_SIDE, MOST_FRAMES
-from .base import Inputs, Node, integer, socket
+from . import host
+from .base import FEATURES, Inputs, Node, choice, integer, socket
 
 ATTACHMENT = "steerx_video_model"
 
@@ -61,3 +63,21 @@ class EmptyLatent(Node):
         return {"samples": torch.zeros(video_format.latent_shape(width, height, frames))}, float(
             video_format.defaults.fps
         )
+
+
+class LoadFeatures(Node):
+    TITLE = "Load Features"
+    DESCRIPTION = "Loads the image features in which the MEt3R rewards compare views, from models/steerx or the hub."
+    CATEGORY = "SteerX/Reward"
+    RETURN_TYPES = (FEATURES,)
+    RETURN_NAMES = ("features",)
+    OUTPUT_TOOLTIPS = ("For GS-MEt3R and Dyn-MEt3R.",)
+
+    @classmethod
+    def INPUT_TYPES(cls) -> Inputs:
+        terms = " ".join(entry.terms for entries in shelf.FEATURES.values() for entry in entries)
+        tooltip = f"dino-featup is the paper's, and its file has to be downloaded by hand. {terms}"
+        return {"required": {"model": choice(shelf.FEATURES, tooltip)}}
+
+    def run(self, model: str) -> tuple[Any]:
+        return (host.current().shelf().features(model),)

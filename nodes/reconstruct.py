@@ -7,15 +7,19 @@ from . import host
 from .base import RECONSTRUCTOR, SCENE, Inputs, Node, integer, socket
 
 DEPTH_SIZE = 256
+RECONSTRUCTOR_INPUT = {"reconstructor": socket(RECONSTRUCTOR, "The built-in one, if nothing is connected.")}
 
 
-class BuiltinReconstructorNode(Node):
-    TITLE = "Built-in Reconstructor"
-    DESCRIPTION = "Finds cameras and depth by classical geometry. Needs no weights, but the camera has to travel."
+class ReconstructorNode(Node):
     CATEGORY = "SteerX/Reconstruct"
     RETURN_TYPES = (RECONSTRUCTOR,)
     RETURN_NAMES = ("reconstructor",)
-    OUTPUT_TOOLTIPS = ("For Reconstruct.",)
+    OUTPUT_TOOLTIPS = ("For Reconstruct, and for the rewards that need a scene.",)
+
+
+class BuiltinReconstructorNode(ReconstructorNode):
+    TITLE = "Built-in Reconstructor"
+    DESCRIPTION = "Finds cameras and depth by classical geometry. Needs no weights, but the camera has to travel."
 
     @classmethod
     def INPUT_TYPES(cls) -> Inputs:
@@ -26,6 +30,10 @@ class BuiltinReconstructorNode(Node):
         from ..reconstruction.builtin import BuiltinReconstructor
 
         return (BuiltinReconstructor(depth_size=depth_size),)
+
+
+def or_builtin(reconstructor: Reconstructor | None) -> Reconstructor:
+    return reconstructor or BuiltinReconstructorNode().run()[0]
 
 
 class Reconstruct(Node):
@@ -40,9 +48,8 @@ class Reconstruct(Node):
     def INPUT_TYPES(cls) -> Inputs:
         return {
             "required": {"images": socket("IMAGE", "The frames of one shot, in order.")},
-            "optional": {"reconstructor": socket(RECONSTRUCTOR, "The built-in one, if nothing is connected.")},
+            "optional": RECONSTRUCTOR_INPUT,
         }
 
     def run(self, images: Tensor, reconstructor: Reconstructor | None = None) -> tuple[Scene]:
-        reconstructor = reconstructor or BuiltinReconstructorNode().run()[0]
-        return (reconstructor(images[..., :3], host.current().progress()),)
+        return (or_builtin(reconstructor)(images[..., :3], host.current().progress()),)

@@ -15,7 +15,7 @@ from ..steering.search.schedules import SCHEDULES
 from ..steering.search.strategies import STRATEGIES, Settings
 from ..steering.steer import MOST_PARTICLES, Steering
 from . import host
-from .base import REPORT, REWARD, SETTINGS, Inputs, Node, choice, integer, number, socket
+from .base import REPORT, REWARD, SETTINGS, Inputs, Node, as_image, choice, integer, number, socket
 from .guided import Latent, steer_guider
 
 LATENT_INPUT = socket("LATENT", "The video latent to denoise.")
@@ -197,8 +197,6 @@ class ReadReport(Node):
         return {"required": {"report": socket(REPORT, "From a SteerX sampler.")}}
 
     def run(self, report: Report) -> tuple[torch.Tensor, str]:
-        import numpy as np
-
         from ..steering.chart import chart
 
-        return torch.from_numpy(np.array(chart(report)))[None] / 255, json.dumps(report.as_json(), indent=1)
+        return as_image(chart(report)), json.dumps(report.as_json(), indent=1)

@@ -1,8 +1,10 @@
 """Nodes that draw, save and convert a scene."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..reconstruction.scene import Scene
@@ -79,15 +81,34 @@ class SceneToSplat(Node):
     TITLE = "Scene to Splat"
     DESCRIPTION = "Gives the scene's Gaussians to the splat nodes and the viewer of recent ComfyUI versions."
     CATEGORY = "SteerX/Scene"
-    RETURN_TYPES = ("SPLAT",)
-    RETURN_NAMES = ("splat",)
-    OUTPUT_TOOLTIPS = ("For Create 3D File (from Splat), and then Preview Splat.",)
+    RETURN_TYPES = ("SPLAT", "LOAD3D_CAMERA")
+    RETURN_NAMES = ("splat", "camera_info")
+    OUTPUT_TOOLTIPS = (
+        "For Create 3D File (from Splat), and then Preview Splat.",
+        "The middle frame's view, for the viewer to open on.",
+    )
 
     @classmethod
     def INPUT_TYPES(cls) -> Inputs:
         return {"required": {"scene": SCENE_INPUT}}
 
-    def run(self, scene: Scene) -> tuple[Splat]:
+    def run(self, scene: Scene) -> tuple[Splat, dict[str, Any]]:
         splats = scene.gaussians
         fields = splats.means, splats.scales, splats.wxyz, splats.opacities[:, None], splats.sh
-        return (Splat(*(field[None] for field in fields)),)
+        return Splat(*(field[None] for field in fields)), camera_info(scene, len(scene.cameras) // 2)
+
+
+def camera_info(scene: Scene, view: int) -> dict[str, Any]:
+    """A view for core's viewer, whose world and cameras are ours with y and z reversed. Its window is square."""
+    import roma
+
+    camera, flip = scene.cameras[view], torch.tensor([1.0, -1, -1])
+    rotation, position = camera.camera_to_world[0, :3, :3], camera.centres[0]
+    vectors = {
+        "position": flip * position,
+        "target": flip * (position + rotation[:, 2] * scene.depth[view].median()),
+        "quaternion": roma.rotmat_to_unitquat(flip[:, None] * rotation * flip),
+    }
+    fov = math.degrees(2 * math.atan(max(camera.width, camera.height) / 2 / float(camera.intrinsics[0, 1, 1])))
+    named = {name: dict(zip("xyzw", vector.tolist(), strict=False)) for name, vector in vectors.items()}
+    return {**named, "fov": fov, "zoom": 1.0, "cameraType": "perspective"}

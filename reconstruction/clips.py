@@ -49,10 +49,14 @@ def decoded(container: av.container.InputContainer, stream: av.VideoStream, path
             raise SteerXError(f"{path} is cut short or damaged")
         for frame in packet.decode():
             # Older PyAV heeds the file's colour tags only when they are spelt out like this.
-            tags = {"src_color_range": frame.color_range, "dst_color_range": "JPEG", "dst_colorspace": "DEFAULT"}
-            yield np.rot90(
-                frame.to_ndarray(format="rgb24", interpolation=EXACT_COLOURS, **tags), round(frame.rotation / 90)
+            rgb = frame.to_ndarray(
+                format="rgb24",
+                interpolation=EXACT_COLOURS,
+                src_color_range=frame.color_range,
+                dst_color_range="JPEG",
+                dst_colorspace="DEFAULT",
             )
+            yield np.rot90(rgb, round(frame.rotation / 90))
 
 
 def image_files(folder: Path) -> list[Path]:

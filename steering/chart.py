@@ -5,13 +5,13 @@ import textwrap
 from dataclasses import dataclass
 
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from ..reconstruction.frames import as_bytes
+from .evidence import CARD, CHOSEN, FAINT, INK, PAPER, WARNING, marked, write
 from .judge import Look
 from .report import Report
 
-PAPER, CARD, INK, FAINT = "#1b1d21", "#2b2e35", "#eceef2", "#8d93a0"
-CHOSEN, WARNING, FAULT = "#4cd787", "#ffb454", (255, 40, 40)
 MARGIN, GUTTER, GAP, RISE, CAPTION, LINE = 20, 96, 16, 38, 28, 22
 WIDEST = 2400  # rows of many candidates show fewer frames of each, and then smaller ones
 ORIGINS = {"keep": "kept", "copy": "copy", "renoise": "fork"}
@@ -89,20 +89,15 @@ def lay_out(report: Report) -> Layout:
 
 
 def strip(look: Look, layout: Layout) -> Image.Image:
-    """The candidate's frames side by side. The middle one is grey, so that its faults show on any colour."""
-    stills, middle = look.stills.float(), len(look.stills) // 2
+    """The candidate's frames side by side. The middle one shows the faults."""
+    stills, middle = look.stills / 255, len(look.stills) // 2
     if look.faults is not None:
-        grey = stills[middle].mean(-1, keepdim=True).expand(-1, -1, 3)
-        stills[middle] = grey.lerp(torch.tensor(FAULT).float(), 0.6 * look.faults[middle, ..., None])
+        stills[middle] = marked(stills[middle], look.faults[middle])
     shown = stills[middle + 1 - layout.stills :][: layout.stills] if layout.stills < len(stills) else stills
-    return Image.fromarray(torch.cat(list(shown), 1).round().byte().numpy()).resize((layout.card[0], layout.still[1]))
+    return Image.fromarray(as_bytes(torch.cat(list(shown), 1)).numpy()).resize((layout.card[0], layout.still[1]))
 
 
 def verdict(look: Look) -> str:
     if look.failure:
         return "failed"
     return f"{look.value:.3f}" + ("" if look.verdict == "ok" else f" ({str(look.verdict).replace('_', ' ')})")
-
-
-def write(pen: ImageDraw.ImageDraw, at: tuple[int, int], text: str, size: int, colour: str = INK) -> None:
-    pen.text(at, text, colour, ImageFont.load_default(size))

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Look:
     stills: Tensor  # [STILLS, h, w, 3], uint8: the first, middle and last frames
-    faults: Tensor | None  # [STILLS, h, w], where their geometry broke, from 0 to 1
+    faults: Tensor | None  # [STILLS, rows, columns], where their geometry broke, from 0 to 1
     value: float  # NaN where the reward failed
     verdict: str | None
     failure: str | None
@@ -40,12 +40,13 @@ class Judge:
         chosen = evenly(len(frames), STILLS)
         scale = STILL_SIDE / max(frames.shape[1:3])
         size = [max(1, round(side * scale)) for side in frames.shape[1:3]]
-        stills = as_bytes(resized(frames[chosen].permute(0, 3, 1, 2).nan_to_num(), size).permute(0, 2, 3, 1))
+        pictures = frames[chosen].permute(0, 3, 1, 2).float().cpu().nan_to_num()
+        stills = as_bytes(F.interpolate(pictures, size, mode="bilinear", antialias=True).permute(0, 2, 3, 1))
         score = self.score(frames, portion(progress, 0.7, 1))
         progress(1)
         if isinstance(score, str):
             return Look(stills, None, math.nan, None, score)
-        faults = None if score.error_map is None else resized(score.error_map[chosen, None], size)[:, 0]
+        faults = None if score.error_map is None else score.error_map[chosen].cpu()
         return Look(stills, faults, score.value, score.verdict, None)
 
     def score(self, frames: Tensor, progress: Progress) -> Score | str:
@@ -60,7 +61,3 @@ class Judge:
             logger.debug("A reward failed", exc_info=True)
             return " ".join(str(error).split()) or type(error).__name__
         return score if math.isfinite(score.value) else f"the reward was {score.value}"
-
-
-def resized(images: Tensor, size: list[int]) -> Tensor:
-    return F.interpolate(images.float().cpu(), size, mode="bilinear", antialias=True)

@@ -94,3 +94,12 @@ def traced_scene():
     wxyz = torch.tensor([0.8, 0.6, 0, 0]).repeat(count, 1)
     gaussians = Gaussians(means, scales, wxyz, torch.full((count,), 0.9), clip.frames[2].flatten(0, 1))
     return Scene(as_bytes(clip.frames), clip.cameras, clip.depth, torch.ones_like(clip.depth), gaussians)
+
+
+@pytest.fixture(scope="session")
+def published(tmp_path_factory):
+    """Downloads an entry of the weights table, once a run."""
+    from comfyui_steerx.reconstruction.weights.fetching import locate
+
+    folder = tmp_path_factory.mktemp("models")
+    return lambda entry: locate(entry, [folder])

@@ -13,6 +13,8 @@ import latent_preview
 import torch
 from PIL.Image import Image
 
+from ...reconstruction.shelf import Shelf
+from .patcher import Managed
 from .standalone import Monitor, Standalone
 
 TICKS = 1000
@@ -65,7 +67,16 @@ class ComfyUI(Standalone):
         folder, name = Path(folder_paths.get_temp_directory()), f"steerx_{uuid.uuid4().hex}.png"
         folder.mkdir(parents=True, exist_ok=True)
         picture.save(folder / name, compress_level=1)
+        # Sent as a preview too, since the last live preview would stay on the node and hide it.
+        comfy.utils.ProgressBar(TICKS).update_absolute(TICKS, preview=("PNG", picture, None))
         return {"images": [{"filename": name, "subfolder": "", "type": "temp"}]}
+
+    def shelf(self) -> Shelf:
+        folder_paths.add_model_folder_path("steerx", str(Path(folder_paths.models_dir, "steerx")))
+        kinds = [kind for kind in ("steerx", "optical_flow") if kind in folder_paths.folder_names_and_paths]
+        folders = [Path(folder) for kind in kinds for folder in folder_paths.get_folder_paths(kind)]
+        dtype = torch.float16 if comfy.model_management.should_use_fp16(self.device()) else torch.float32
+        return Shelf(folders, dtype, Managed, self.progress())
 
     def output_root(self) -> Path:
         return Path(folder_paths.get_output_directory())

@@ -9,7 +9,6 @@ from typing import Any
 import comfy.latent_formats
 import comfy.model_base
 import comfy.model_management as memory
-import comfy.model_patcher
 import comfy.sd
 import comfy.supported_models_base
 import folder_paths
@@ -19,6 +18,7 @@ from torch import Tensor, nn
 from ...reconstruction.errors import SteerXError
 from ...steering.models.preview import latent_to_rgb
 from ...steering.models.video_model import Dtypes, VideoFormat, VideoModel
+from .patcher import Whole
 
 
 def model_folder(name: str) -> Path | None:
@@ -43,13 +43,6 @@ def dtypes() -> Dtypes:
 def as_stock(model: VideoModel) -> tuple[Any, Any, Any]:
     vae = stock_vae(model)
     return stock_model(model, Format(model.format, vae)), stock_clip(model), vae
-
-
-class Whole(comfy.model_patcher.ModelPatcher):
-    """Plain torch layers cannot be run from another device, as ComfyUI's own can, so they are loaded whole."""
-
-    def partially_load(self, device_to: torch.device, extra_memory: float = 0, **options: Any) -> Any:
-        return super().partially_load(device_to, 1e32, **options)
 
 
 class Format(comfy.latent_formats.LatentFormat):

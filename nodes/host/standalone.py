@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ...reconstruction.errors import SteerXError
+from ...reconstruction.placement import OnDevice
 from ...reconstruction.progress import Progress
+from ...reconstruction.shelf import Shelf
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -55,6 +57,10 @@ class Standalone:
     def show(self, picture: Image) -> dict[str, Any]:
         """What a node returns as `ui` to show the picture on itself."""
         return {}
+
+    def shelf(self) -> Shelf:
+        """Where weights are found, and how their networks are run."""
+        return Shelf([Path("models/steerx")], torch.float32, OnDevice)
 
     def output_root(self) -> Path:
         return Path("output")

@@ -9,6 +9,7 @@ from comfyui_steerx.demo.tracer import traced_clip
 from comfyui_steerx.reconstruction.clips import read_clip
 from comfyui_steerx.reconstruction.export.pictures import write_frames, write_video
 from comfyui_steerx.reconstruction.export.scene_file import read_scene
+from comfyui_steerx.reconstruction.weights.table import DINOV2
 
 SCENE_FILES = {"scene.safetensors", "scene.ply", "transforms.json", "images"}
 VIDEO_FILES = {"video.mp4", "report.json", "report.png"}
@@ -86,6 +87,13 @@ def test_score_lists_clips_in_argument_order(clips, capsys):
     frozen, orbit = json.loads(capsys.readouterr().out)
     assert (frozen["clip"], frozen["verdict"], orbit["verdict"]) == (str(clips / "frozen"), "no_parallax", "ok")
     assert orbit["score"] > frozen["score"]
+
+
+def test_score_takes_a_met3r_reward(clips, capsys, published):
+    options = ["--reward", "gs-met3r", "--weights", published(DINOV2).parent, "--json"]
+    assert steerx("score", clips / "frozen", clips / "orbit.mp4", *options) == 0
+    frozen, orbit = json.loads(capsys.readouterr().out)
+    assert orbit["score"] > frozen["score"] and frozen["verdict"] == "no_parallax" and len(orbit["curve"]) == 17
 
 
 def test_lift_refuses_earlier_results_unless_told(clips, tmp_path):

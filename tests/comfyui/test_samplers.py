@@ -131,7 +131,7 @@ def test_stochastic_samplers_are_told_by_what_they_do(comfy, guider_host, model_
 
 
 def test_a_copy_has_its_parents_latent_and_history(samplers, guider_host):
-    """Give the copy the parent's later noise and another past: if it inherits everything, it ends where the parent does."""
+    """A copy with the parent's later noise and another past ends where the parent does, if it inherits all."""
     for name in samplers:
         host = guider_host(name)
         if host.stochastic and not name.startswith("sa_solver"):  # which keeps a second latent out of reach
@@ -211,7 +211,7 @@ def test_progress_runs_once_from_start_to_end_with_a_preview_for_each_step(comfy
     _, report = steered()
     shares = [value / total for value, total, _ in seen]
     assert shares == sorted(shares) and shares[-1] == 1
-    assert sum(preview is not None for _, _, preview in seen) == report.model_calls
+    assert [preview[0] for _, _, preview in seen if preview] == ["JPEG"] * report.model_calls + ["PNG"]  # the report
 
 
 @pytest.mark.parametrize("during", ["step", "reward"])

@@ -2,13 +2,14 @@
 
 import json
 from dataclasses import dataclass
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 from comfyui_steerx.reconstruction.errors import SteerXError
-from comfyui_steerx.steering.chart import CHOSEN
+from comfyui_steerx.steering.evidence import CHOSEN
 from comfyui_steerx.steering.rewards.score import Score
 from comfyui_steerx.steering.search.strategies import Settings
 
@@ -83,7 +84,7 @@ def test_the_report_tells_the_ancestry_in_words_and_in_a_picture(node, sample):
     image, text = node("SteerXReport", report=report)
     checkpoints = json.loads(text)["checkpoints"]
     assert [checkpoint["step"] for checkpoint in checkpoints] == [3, 7, 19]
-    for before, after in zip(checkpoints, checkpoints[1:], strict=False):
+    for before, after in pairwise(checkpoints):
         assert after["candidates"][after["chosen"]]["parent"] == before["chosen"]
 
     pixels = (image[0] * 255).round().byte()

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import roma
 import torch
 
 from comfyui_steerx.demo.tracer import traced_clip
@@ -36,8 +37,17 @@ def test_saving_stays_in_the_output_folder(node, traced_scene, tmp_path, prefix)
 
 
 def test_the_splat_has_cores_fields_with_activated_values(node, traced_scene):
-    (splat,), gaussians = node("SteerXSceneToSplat", scene=traced_scene), traced_scene.gaussians
+    (splat, _), gaussians = node("SteerXSceneToSplat", scene=traced_scene), traced_scene.gaussians
     assert torch.equal(splat.positions[0], gaussians.means) and torch.equal(splat.scales[0], gaussians.scales)
     assert splat.rotations[0, 0].tolist() == pytest.approx([0.8, 0.6, 0, 0]) and splat.counts is None
     torch.testing.assert_close(splat.opacities, torch.full((1, len(gaussians), 1), 0.9))
     torch.testing.assert_close(0.5 + 0.2820948 * splat.sh, gaussians.colours[None, :, None])
+
+
+def test_the_viewer_opens_on_the_middle_view(node, traced_scene):
+    info = node("SteerXSceneToSplat", scene=traced_scene)[1]
+    position, target, xyzw = (torch.tensor(list(info[key].values())) for key in ("position", "target", "quaternion"))
+    pixel, depth = traced_scene.cameras[2].project(torch.stack([position, target]) * torch.tensor([1, -1, -1]))
+    assert depth[0, 0] == pytest.approx(0, abs=1e-4) and pixel[0, 1].tolist() == pytest.approx([48, 32], abs=1e-2)
+    backwards = roma.unitquat_to_rotmat(xyzw)[:, 2]
+    torch.testing.assert_close(backwards, (position - target) / (position - target).norm())

@@ -1,0 +1,72 @@
+"""The example workflows, opened in the real frontend and queued as a user would."""
+
+import json
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from comfyui_steerx import NODE_CLASS_MAPPINGS
+from comfyui_steerx.reconstruction.clips import read_clip
+from comfyui_steerx.reconstruction.export.scene_file import read_scene
+
+EXAMPLES = Path(__file__).parents[2] / "example_workflows"
+
+
+def open_example(server, page, name):
+    workflow = server.call(f"/api/workflow_templates/ComfyUI-SteerX/{name}.json")
+    page.evaluate("async workflow => { await app.loadGraphData(workflow) }", workflow)
+
+
+def queue(page):
+    with page.expect_response("**/prompt") as response:
+        page.evaluate("() => app.queuePrompt(0, 1)")
+    assert not response.value.json()["node_errors"]
+    return response.value.json()["prompt_id"]
+
+
+def saved(server, history, prefix):
+    entries = [entry for output in history["outputs"].values() for entry in output.get("images", [])]
+    (entry,) = (entry for entry in entries if entry["type"] == "output" and entry["filename"].startswith(prefix))
+    return server.base / "output" / entry["subfolder"] / entry["filename"]
+
+
+def test_the_pack_loads_with_its_examples_and_their_thumbnails(server):
+    assert {name for name in server.call("/object_info") if name.startswith("SteerX")} == set(NODE_CLASS_MAPPINGS)
+    names = server.call("/api/workflow_templates")["ComfyUI-SteerX"]
+    assert sorted(names) == sorted(file.stem for file in EXAMPLES.glob("*.json"))
+    assert all(Image.open(EXAMPLES / f"{name}.jpg").width >= 400 for name in names)
+
+
+@pytest.mark.parametrize("name", ["rooms_demo", "rooms_paper_search"])
+def test_an_example_runs_as_it_is(server, page, name):
+    open_example(server, page, name)
+    history = server.finished(queue(page))
+    assert history["status"]["status_str"] == "success", history["status"]
+
+    video, flight = (read_clip(saved(server, history, prefix)).frames.float() for prefix in ("video", "splat"))
+    assert video.shape == (17, 128, 192, 3) and video.std() > 15
+    assert (flight[::2] - video).abs().mean() < 12
+    assert Image.open(saved(server, history, "report")).height > 600
+    (folder,) = (Path(output["text"][0]) for output in history["outputs"].values() if "text" in output)
+    scene = read_scene(folder / "scene.safetensors")
+    assert f"element vertex {len(scene.gaussians)}\n".encode() in (folder / "scene.ply").read_bytes()[:100]
+    frames = json.loads((folder / "transforms.json").read_text())["frames"]
+    assert len(frames) == 17 and all((folder / frame["file_path"]).is_file() for frame in frames)
+
+
+def test_the_browser_gets_progress_and_previews_and_can_cancel(server, page):
+    open_example(server, page, "rooms_demo")
+    page.evaluate(
+        """() => {
+            app.graph.findNodesByType("SteerXKSampler")[0].widgets.find(widget => widget.name == "seed").value = 99
+            window.seen = { progress: 0, b_preview: 0 }
+            for (const event in seen) app.api.addEventListener(event, () => seen[event]++)
+        }"""
+    )
+    prompt_id = queue(page)
+    page.wait_for_function("() => seen.progress >= 2 && seen.b_preview >= 2", polling=100)
+    server.call("/interrupt", {})
+    history = server.finished(prompt_id)
+    assert history["status"]["messages"][-1][0] == "execution_interrupted"
+    assert history["status"]["messages"][-1][1]["node_type"] == "SteerXKSampler"
