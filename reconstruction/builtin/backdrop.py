@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from scipy.ndimage import distance_transform_edt, gaussian_filter
 
-from .planes import Plane
+from ..planes import Plane
 from .stereo import FARTHEST, View
 
 SHADES, HUES = 4, 32  # the colour table is SHADES x HUES x HUES, in Lab

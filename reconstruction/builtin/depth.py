@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from scipy.ndimage import distance_transform_edt
 
+from ..planes import Plane, find_ground, find_planes
 from ..progress import Progress, each, portion
 from ..upright import LEVEL, gravity
 from .backdrop import Backdrop, learn_backdrop
-from .planes import Plane, find_ground, find_planes
 from .stereo import FARTHEST, WORST, Matcher, View, aggregate, sweep
 from .survey import Survey
 

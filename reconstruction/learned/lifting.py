@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate, max_pool2d
 
-from ..builtin.planes import find_planes
 from ..cameras import Cameras
 from ..errors import SteerXError
 from ..frames import as_bytes, evenly
+from ..planes import find_planes
 from ..progress import Progress, each, portion
 from ..scene import Gaussians, Scene, Views
 from ..splatting import splat_views

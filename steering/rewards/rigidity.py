@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ...reconstruction.errors import SteerXError
@@ -51,10 +52,12 @@ class Rigidity:
             values.append(_discounted(value, span, UNSEEN[self.camera]))
             errors.append(error)
         bonus = SUBJECT_BONUS * _liveliness(spans) if self.camera == "still" else 0.0
+        middles = [(span.start + span.end) / 2 for span in spans]
         return Score(
             value=float(np.mean(values)) + bonus,
             verdict="ok" if shows_travel(spans, fits) else "no_parallax",
             error_map=error_map(spans, errors, len(frames)),
+            curve=torch.from_numpy(np.interp(range(len(frames)), middles, values)).float() + bonus,
         )
 
 
