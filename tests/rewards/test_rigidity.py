@@ -303,6 +303,6 @@ def test_progress_cancels():
 def test_the_curve_dips_where_the_clip_breaks():
     frames = traced_clip("orbit", 5, frames=33).frames
     broken = frames.clone()
-    broken[24::2, :64] = broken[24::2, :64].roll(2, 1)
+    broken[24::2, :64] = broken[24::2, :64].roll(3, 1)
     change = Rigidity()(broken).curve - Rigidity()(frames).curve
     assert change[:12].abs().max() < 0.1 and change[26:].max() < -0.5
