@@ -15,7 +15,7 @@ from ...reconstruction.frames import evenly
 from ...reconstruction.learned.canvas import Canvas
 from ...reconstruction.progress import Progress, portion, silent
 from ...reconstruction.scene import Reconstructor, Views
-from .carried import compare_carried
+from .carried import carry_pictures, compare_carried
 from .comparison import Comparison, shrunk, unlikeness
 from .grading import graded, without_parallax
 from .held_out import render_held_out
@@ -65,8 +65,11 @@ class Met3r(ABC):
         merit = sharpness_merit(pictures) + (subject_merit(pictures) if still else travel_merit(views, pictures))
         return replace(graded(comparison, views, merit, indices, len(frames)), verdict="ok" if moves else "no_parallax")
 
-    def _map_size(self, pictures: Tensor) -> tuple[int, int]:
-        return math.ceil(pictures.shape[1] / self.stride), math.ceil(pictures.shape[2] / self.stride)
+    def _features(self, pictures: Tensor, drawn: Tensor, progress: Progress) -> tuple[Tensor, Tensor]:
+        """The maps [N, C, h, w] of the pictures and of their redrawn copies, from one use of the network."""
+        size = math.ceil(pictures.shape[1] / self.stride), math.ceil(pictures.shape[2] / self.stride)
+        own, theirs = self.features(torch.cat([pictures, drawn]), size, progress).chunk(2)
+        return own, theirs
 
 
 @dataclass(frozen=True)
@@ -84,10 +87,10 @@ class GsMet3r(Met3r):
         return self._score(frames, self.views, False, progress)
 
     def compare(self, views: Views, pictures: Tensor, progress: Progress) -> Comparison:
-        size, sources = self._map_size(pictures), neighbours(len(pictures), self.gaps)
+        sources = neighbours(len(pictures), self.gaps)
         drawn, seen = render_held_out(views, pictures, sources, portion(progress, 0, 0.4))
-        own, theirs = self.features(torch.cat([pictures, drawn]), size, portion(progress, 0.4, 1)).chunk(2)
-        return Comparison(unlikeness(own, theirs).to(seen.device), shrunk(seen, size))
+        error = unlikeness(*self._features(pictures, drawn, portion(progress, 0.4, 1))).to(seen.device)
+        return Comparison(error, shrunk(seen, (error.shape[1], error.shape[2])))
 
 
 @dataclass(frozen=True)
@@ -111,8 +114,10 @@ class DynMet3r(Met3r):
         return self._score(frames, self.frames, self.camera == "still", progress)
 
     def compare(self, views: Views, pictures: Tensor, progress: Progress) -> Comparison:
-        maps = self.features(pictures, self._map_size(pictures), portion(progress, 0, 0.7))
-        return compare_carried(views, maps, neighbours(len(pictures), self.gaps), portion(progress, 0.7, 1))
+        sources = neighbours(len(pictures), self.gaps)
+        drawn = carry_pictures(views, pictures, sources, portion(progress, 0, 0.2))
+        own, theirs = self._features(pictures, drawn, portion(progress, 0.2, 0.9))
+        return compare_carried(views, own, theirs, sources, portion(progress, 0.9, 1))
 
 
 def _from_a_tripod(count: int, moving: Tensor | None) -> Views:
