@@ -101,7 +101,7 @@ def main() -> None:
         rewards |= {"gs-met3r": GsMet3r(*parts), "dyn-met3r": DynMet3r(*parts)}
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     runs = [Run(name, options.strategy, options.particles, seed) for seed in seeds for name in options.reward]
-    for run in (either for run in runs for either in (run.plain, run)):
+    for run in (either for asked in runs for either in (asked.plain, asked)):
         if run not in recorded(options.out):
             began = time.process_time()
             with torch.inference_mode():

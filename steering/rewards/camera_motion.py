@@ -66,7 +66,7 @@ class CameraMotion:
 
         if self.move in ("forward", "backward"):
             return _less(ahead if self.move == "forward" else -ahead, right.hypot(down))
-        way = {"left": -1, "right": 1, "either": right[-1].sign()}[self.side]
+        way = right[-1].sign() if self.side == "either" else {"left": -1, "right": 1}[self.side]
         if self.move == "slide":
             return _less(way * right, down.hypot(ahead) + 2 * turn.abs())
         # An orbit turns against its travel. Turning that the travel cannot account for is a pan.

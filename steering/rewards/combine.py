@@ -50,5 +50,7 @@ def _summed(scores: list[tuple[Score, float]], count: int) -> Tensor | None:
     """The weighted sum [T] of the curves. A part that has none counts with its value in every frame."""
     if all(score.curve is None for score, _ in scores):
         return None
-    curves = (weight * (score.value if score.curve is None else score.curve.cpu()) for score, weight in scores)
-    return sum(curves, torch.zeros(count))
+    total = torch.zeros(count)
+    for score, weight in scores:
+        total += weight * (score.value if score.curve is None else score.curve.cpu())
+    return total

@@ -15,7 +15,7 @@ HIDDEN = 0.85  # a surface at less than this share of a point's depth hides it
 class Comparison:
     """N views at the size of the feature maps, in time order."""
 
-    error: Tensor  # [N, h, w], one less the cosine of the features, at most 1; meaningless where nothing is seen
+    error: Tensor  # [N, h, w], from 0 to about 1; meaningless where nothing is seen
     seen: Tensor  # [N, h, w], from 0 to 1: how far other views show the pixel's surface
 
 
@@ -24,6 +24,12 @@ def unlikeness(first: Tensor, second: Tensor) -> Tensor:
     first, second = first.float(), second.float()
     lengths = (first.square().sum(1) * second.square().sum(1)).sqrt()
     return 1 - (torch.linalg.vecdot(first, second, dim=1) / lengths).nan_to_num(0, 0, 0).clamp(0, 1)
+
+
+def with_colours(comparison: Comparison, pictures: Tensor, drawn: Tensor) -> Comparison:
+    """Add how far pictures [N, H, W, 3] differ from their redrawn copies: features overlook grain and flicker."""
+    _, height, width = comparison.error.shape
+    return Comparison(comparison.error + shrunk((drawn - pictures).abs().mean(3), (height, width)), comparison.seen)
 
 
 def shrunk(maps: Tensor, size: tuple[int, int]) -> Tensor:

@@ -11,8 +11,9 @@ from ...reconstruction.render import render
 from ...reconstruction.scene import Gaussians, Views
 from .comparison import HIDDEN, depth_at
 
-SPREAD = 0.3  # a Gaussian's standard deviation in pixels, before the renderer's own blur
-OPACITY = 0.9
+# Larger or more opaque Gaussians would let each pixel's nearer neighbour paint over it, shifting slanted surfaces.
+SPREAD = 0.1  # the standard deviation in pixels, before the renderer's own blur
+OPACITY = 0.5
 COVERED = 0.5  # the alpha under which a pixel is a hole
 
 

@@ -16,7 +16,7 @@ from ...reconstruction.learned.canvas import Canvas
 from ...reconstruction.progress import Progress, portion, silent
 from ...reconstruction.scene import Reconstructor, Views
 from .carried import carry_pictures, compare_carried
-from .comparison import Comparison, shrunk, unlikeness
+from .comparison import Comparison, shrunk, unlikeness, with_colours
 from .grading import graded, without_parallax
 from .held_out import render_held_out
 from .merits import sharpness_merit, subject_merit, travel_merit
@@ -90,7 +90,7 @@ class GsMet3r(Met3r):
         sources = neighbours(len(pictures), self.gaps)
         drawn, seen = render_held_out(views, pictures, sources, portion(progress, 0, 0.4))
         error = unlikeness(*self._features(pictures, drawn, portion(progress, 0.4, 1))).to(seen.device)
-        return Comparison(error, shrunk(seen, (error.shape[1], error.shape[2])))
+        return with_colours(Comparison(error, shrunk(seen, (error.shape[1], error.shape[2]))), pictures, drawn)
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class DynMet3r(Met3r):
         sources = neighbours(len(pictures), self.gaps)
         drawn = carry_pictures(views, pictures, sources, portion(progress, 0, 0.2))
         own, theirs = self._features(pictures, drawn, portion(progress, 0.2, 0.9))
-        return compare_carried(views, own, theirs, sources, portion(progress, 0.9, 1))
+        return with_colours(compare_carried(views, own, theirs, sources, portion(progress, 0.9, 1)), pictures, drawn)
 
 
 def _from_a_tripod(count: int, moving: Tensor | None) -> Views:

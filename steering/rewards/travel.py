@@ -15,7 +15,9 @@ FAINT = 0.005  # parallax is averaged in logs above this, and linearly below
 
 
 def scene_depth(views: Views) -> Tensor:
-    return views.depth[:, ::4, ::4].nanmedian()
+    """The geometric mean of the quartiles. A median would jump between a subject and the wall behind it."""
+    sample = views.depth[:, ::4, ::4]
+    return sample.nanquantile(sample.new_tensor([0.25, 0.75])).prod().sqrt()
 
 
 def travels(cameras: Cameras, depth: Tensor) -> bool:

@@ -1,0 +1,74 @@
+"""Quick versions of the benchmarks behind docs/rewards.md."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from scipy.stats import spearmanr
+
+from comfyui_steerx.benchmarks import shortcuts, stages, steering
+from comfyui_steerx.benchmarks.judge import Ruling, rule
+from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor
+from comfyui_steerx.reconstruction.frames import as_bytes
+from comfyui_steerx.reconstruction.networks.dino import DinoConfig
+from comfyui_steerx.reconstruction.networks.featup import FeatUp
+from comfyui_steerx.reconstruction.networks.monst3r import Monst3r, Monst3rConfig
+from comfyui_steerx.reconstruction.networks.mvdust3r import MvDust3r, MvDust3rConfig
+from comfyui_steerx.steering.rewards.met3r import DynMet3r, GsMet3r
+from comfyui_steerx.steering.steer import Steering
+from comfyui_steerx.tests.rewards.test_rigidity import frozen, warped
+
+SEED = steering.FIRST_SEED
+
+
+@pytest.fixture(scope="module")
+def host():
+    return steering.rooms_host()
+
+
+@pytest.fixture(scope="module")
+def plain(host):
+    with torch.inference_mode():
+        return rule(steering.steered(host, None, Steering(particles=1), SEED))
+
+
+def test_the_judge_prefers_a_traced_clip_to_generated_warped_and_frozen_ones(shot, plain):
+    frames = as_bytes(shot(frames=17).frames)
+    others = [plain, rule(warped(frames, "ripple", 0.5)), rule(frozen(frames))]
+    assert rule(frames).value > max(other.value for other in others) + 0.3
+
+
+@pytest.mark.parametrize("kind", [GsMet3r, DynMet3r])
+def test_steering_beats_a_plain_run(host, plain, dinov2, kind):
+    """One seed, and so only a guard against regressions: the benchmark has the statistics."""
+    with torch.inference_mode():
+        frames = steering.steered(host, kind(BuiltinReconstructor(), dinov2, 8), Steering(), SEED)
+    assert rule(frames).value > plain.value
+
+
+def test_the_summary_gives_the_mean_gain_and_its_standard_error():
+    plain = Ruling(error=1, parallax=1, motion=4)
+    pairs = [(Ruling(error=1, parallax=torch.e**gain, motion=2), plain) for gain in (0.1, 0.3)]
+    assert steering.summary("a", pairs) == "| a | 0.200 ± 0.100 | 2 of 2 | 100% | 122% | 50% |"
+
+
+def test_the_shortcuts_keep_the_order_of_graded_clips(dinov2):
+    values = []
+    for frames, still, _ in shortcuts.bent_rooms(5, 8):
+        rewards = [kind(shortcuts.Remembered(still), dinov2, size=84) for kind in (GsMet3r, DynMet3r)]
+        values.append([way(frames).value for fast in rewards for way in (fast, replace(fast, stride=1, gaps=None))])
+    ranks = spearmanr(values)[0]
+    assert min(ranks[0, 1], ranks[2, 3]) >= 0.95
+
+
+@pytest.mark.parametrize(
+    ("build", "config", "stage", "tflop"),
+    [(MvDust3r, MvDust3rConfig(), "MV-DUSt3R+", 7.2), (Monst3r, Monst3rConfig(), "MonST3R encoder", 8 * 49 / 400)],
+)
+def test_the_networks_do_only_the_work_that_is_needed(shot, build, config, stage, tflop):
+    """At the paper's size, against counts worked out from the layers' shapes."""
+    with torch.device("meta"):
+        networks = [build(config), FeatUp(DinoConfig())]
+    size = 224 if build is MvDust3r else 259  # MonST3R shrinks a square to three quarters of its area
+    costs = stages.measure(shot(frames=8, width=96, height=96), networks, torch.device("cpu"), size)
+    assert costs[stage].operations / 1e12 == pytest.approx(tflop, rel=0.05)
