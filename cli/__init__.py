@@ -1,7 +1,10 @@
 """The `steerx` command."""
 
+import signal
 import sys
 from collections.abc import Sequence
+
+import torch
 
 from ..reconstruction.errors import SteerXError, explained
 from .arguments import parser
@@ -9,18 +12,27 @@ from .arguments import parser
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
     try:
-        with explained():
-            import torch
-
+        with explained(), torch.inference_mode():
             from . import commands
 
-            with torch.inference_mode():
-                getattr(commands, arguments.command)(arguments)
+            getattr(commands, arguments.command)(arguments)
     except (SteerXError, OSError) as error:
-        print(f"steerx: {error}", file=sys.stderr)
-        return 1
+        return failed(str(error))
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(
+            words in str(error) for words in ("out of memory", "allocate memory")
+        ):
+            raise
+        return failed("out of memory: try a smaller size or fewer frames")
     except KeyboardInterrupt:
-        print("steerx: stopped", file=sys.stderr)
-        return 130
+        return failed("stopped", 130)
+    finally:
+        signal.signal(signal.SIGTERM, before)
     return 0
+
+
+def failed(message: str, status: int = 1) -> int:
+    print(f"steerx: {message}", file=sys.stderr)
+    return status

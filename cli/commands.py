@@ -4,12 +4,13 @@ import json
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from ..reconstruction.clips import read_clip
+from ..reconstruction.clips import IMAGE_SUFFIXES, read_clip
 from ..reconstruction.errors import SteerXError
 from ..reconstruction.export.folder import IMAGES, SCENE, is_scene_file, write_folder
 from ..reconstruction.export.pictures import FRAME_NAME, frame_name, write_png, write_video
@@ -24,21 +25,18 @@ from .console import bar, choose_device, quiet_libraries
 VIDEO, REPORT, CHART = "video.mp4", "report.json", "report.png"
 
 
-def generate(arguments: Namespace) -> None:
-    def is_result(path: Path) -> bool:
-        return is_scene_file(path) or str(path) in (VIDEO, REPORT, CHART)
+def is_result(path: Path) -> bool:
+    return is_scene_file(path) or str(path) in (VIDEO, REPORT, CHART)
 
-    unlifted = None
+
+def generate(arguments: Namespace) -> None:
     with staged(arguments.out, is_result, arguments.overwrite) as stage:
         reconstructor = None if arguments.no_lift else choices.reconstructor(arguments)
         frames = write_steered(arguments, choices.reward(arguments, reconstructor), stage)
-        if reconstructor:
-            try:
-                write_lifted(reconstructor, frames, stage)
-            except SteerXError as error:  # the video is finished, and worth keeping
-                unlifted = error
-    if unlifted:
-        raise SteerXError(f"the video and its report are in {arguments.out}, but there is no splat: {unlifted}")
+    if reconstructor:  # staged apart, so that nothing which befalls it can cost the finished video
+        kept = f"the video and its report are in {arguments.out}, but there is no splat"
+        with about(kept), staged(arguments.out, is_scene_file) as stage:
+            write_lifted(reconstructor, frames, stage)
     print(f"Saved in {arguments.out}")
 
 
@@ -77,6 +75,8 @@ def write_steered(arguments: Namespace, reward: Reward, folder: Path) -> Tensor:
 
 
 def score(arguments: Namespace) -> None:
+    if arguments.reward == "rigidity" and arguments.reconstructor != "built-in":
+        raise SteerXError("rigidity uses no reconstructor: add --reward gs-met3r or --reward dyn-met3r")
     reward, results, count = choices.reward(arguments), [], len(arguments.clips)
     with bar("Scoring") as progress:
         for index, clip in enumerate(arguments.clips):
@@ -114,7 +114,7 @@ def render(arguments: Namespace) -> None:
     path, out = arguments.scene / SCENE if arguments.scene.is_dir() else arguments.scene, arguments.out
     if not path.is_file():
         raise SteerXError(f"{path} does not exist; give a folder that generate or lift wrote")
-    if out.suffix.lower() in (".mov", ".mkv", ".webm", ".avi", ".gif", ".png", ".jpg"):
+    if out.suffix.lower() in (".mov", ".m4v", ".mkv", ".webm", ".avi", ".gif", *IMAGE_SUFFIXES):
         raise SteerXError(f"cannot write {out.suffix}: give an .mp4, or a folder for PNGs")
     scene = read_scene(path)
     gaussians = scene.gaussians.to(choose_device(arguments.device))
@@ -122,7 +122,7 @@ def render(arguments: Namespace) -> None:
     with bar("Rendering") as progress:
         frames = (draw(gaussians, cameras[index]).colour[0] for index in each(range(len(cameras)), progress))
         if out.suffix.lower() == ".mp4":
-            with staged(out.parent, lambda path: str(path) == out.name, arguments.overwrite) as stage:
+            with staged(out.parent, partial(is_same_file, out), arguments.overwrite) as stage:
                 write_video(frames, cameras.width, cameras.height, arguments.fps, stage / out.name)
         else:
             with staged(out, lambda path: bool(FRAME_NAME.fullmatch(str(path))), arguments.overwrite) as stage:
@@ -131,10 +131,17 @@ def render(arguments: Namespace) -> None:
     print(f"Saved {len(cameras)} frames in {out}")
 
 
+def is_same_file(file: Path, neighbour: Path) -> bool:
+    """Asks the file system, which may take Video.mp4 for video.mp4."""
+    return (
+        str(neighbour).casefold() == file.name.casefold() and file.exists() and file.samefile(file.parent / neighbour)
+    )
+
+
 @contextmanager
-def about(clip: str | Path) -> Iterator[None]:
-    """Name the clip in a message that comes from code that saw only its frames."""
+def about(subject: str | Path) -> Iterator[None]:
+    """Lead into a message from code that saw only the frames."""
     try:
         yield
     except SteerXError as error:
-        raise SteerXError(f"{clip}: {error}") from error
+        raise SteerXError(f"{subject}: {error}") from error

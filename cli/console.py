@@ -28,7 +28,9 @@ def choose_device(name: str | None) -> torch.device:
     try:
         return torch.zeros(1, device=name or best).device
     except (RuntimeError, AssertionError) as error:  # a torch built without CUDA asserts
-        raise SteerXError(f"cannot use device {name or best}: {str(error).splitlines()[0]}") from error
+        raise SteerXError(
+            f"cannot use device {name or best}: {str(error).splitlines()[0].partition('. ')[0]}"
+        ) from error
 
 
 def quiet_libraries() -> None:

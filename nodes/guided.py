@@ -63,7 +63,9 @@ def decode(vae: Any, samples: Any) -> Tensor:
 
 def check_video(samples: Tensor, vae: Any) -> None:
     if samples.ndim != 5 or samples.shape[2] < 2:
-        raise SteerXError("steering needs a video, but this latent holds a single image; set particles to 1 for that")
+        raise SteerXError(
+            "steering needs a latent with a time axis, but this one holds a single image or a batch of them"
+        )
     if len(samples) > 1:
         raise SteerXError(
             f"steering takes one video at a time, but this latent holds {len(samples)}; set its batch size to 1"

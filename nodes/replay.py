@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..reconstruction.errors import SteerXError
 from ..reconstruction.progress import Progress
 from .tape import Echo, Recording, Taped
 
@@ -100,8 +101,10 @@ class GuiderHost:
 
         output = self.sample(leg, particle.noise_seed, particle.seed, on_step)
         progress(1)
-        last_x0 = None if last_x0 is None else last_x0.cpu()
-        return replace(particle, tape=tuple(leg.tape), step=step, pause=leg.pause, output=output.cpu(), last_x0=last_x0)
+        last_x0 = None if last_x0 is None else last_x0.to("cpu")
+        return replace(
+            particle, tape=tuple(leg.tape), step=step, pause=leg.pause, output=output.to("cpu"), last_x0=last_x0
+        )
 
     def denoised(self, particle: Particle) -> Any:
         if particle.last_x0 is None:
@@ -177,6 +180,10 @@ class Leg(StandIn):
             step = particle.first + int((levels[particle.first :] - taped.sigma).abs().argmin())
             callback(step, x0, x, len(levels))
             if self.stop is not None and step >= self.stop:
+                if x0.shape != latent.shape:
+                    raise SteerXError(
+                        "this sampler makes the video piece by piece, and cannot be paused: use best-of-n"
+                    )
                 self.pause = Moment(taped.calls, x.to("cpu", copy=True), x0.to("cpu", copy=True))
                 raise Paused
 

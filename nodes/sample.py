@@ -103,7 +103,7 @@ class SamplerCustom(Node):
         stock = {
             "noise": socket("NOISE", "Its seed decides the whole search."),
             "guider": socket("GUIDER", "Any guider of a video model."),
-            "sampler": socket("SAMPLER", "Any sampler."),
+            "sampler": socket("SAMPLER", "Any sampler that works on the whole video at once."),
             "sigmas": socket("SIGMAS", "The schedule of one plain run."),
             "latent_image": LATENT_INPUT,
         }

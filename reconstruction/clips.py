@@ -9,6 +9,7 @@ import av
 import cv2
 import numpy as np
 import torch
+from PIL import Image, ImageSequence
 from torch import Tensor
 
 from .errors import SteerXError
@@ -21,7 +22,7 @@ MOST_PIXELS = 2_500_000_000  # in a whole clip: 1,200 frames of 1920 x 1080, or 
 @dataclass(frozen=True)
 class Clip:
     frames: Tensor  # [T, H, W, 3], uint8
-    fps: float | None  # a folder of images has none
+    fps: float | None  # None for a folder of images or a WebP
 
 
 def read_clip(path: Path) -> Clip:
@@ -31,23 +32,32 @@ def read_clip(path: Path) -> Clip:
     if not path.is_file():
         raise SteerXError(f"{path}: no such file or folder")
     try:
+        if path.suffix.lower() == ".webp":  # which ComfyUI saves, and FFmpeg cannot read
+            with Image.open(path) as animation:
+                pictures = (np.asarray(frame.convert("RGB")) for frame in ImageSequence.Iterator(animation))
+                return Clip(stacked(pictures, 0, path), None)
         # Opened by Python, so that FFmpeg takes no name for a URL or a pattern.
         with path.open("rb") as file, av.open(file, "r", metadata_errors="ignore") as container:
-            if not container.streams.video:
+            if not container.streams.video or container.format.name == "tty":  # FFmpeg would draw a text file
                 raise SteerXError(f"{path} holds no video")
             stream = container.streams.video[0]
             frames = stacked(decoded(container, stream, path), stream.frames, path)
             return Clip(frames, float(stream.average_rate) if stream.average_rate else None)
     except (av.FFmpegError, OSError) as error:
-        raise SteerXError(f"{path} is not a readable video: {error.strerror}") from error
+        raise SteerXError(f"{path} is not a readable video: {error.strerror or error}") from error
 
 
 def decoded(container: av.container.InputContainer, stream: av.VideoStream, path: Path) -> Iterator[np.ndarray]:
     stream.thread_type = "AUTO"
-    for packet in container.demux(stream):
+    end = 0.0
+    for packet in container.demux():
+        if packet.pts is not None and packet.time_base:
+            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.stream is not stream:
+            continue
         if packet.is_corrupt:
             raise SteerXError(f"{path} is cut short or damaged")
-        for frame in packet.decode():
+        for frame in stream.decode(packet):
             # Older PyAV heeds the file's colour tags only when they are spelt out like this.
             rgb = frame.to_ndarray(
                 format="rgb24",
@@ -57,6 +67,9 @@ def decoded(container: av.container.InputContainer, stream: av.VideoStream, path
                 dst_colorspace="DEFAULT",
             )
             yield np.rot90(rgb, round(frame.rotation / 90))
+    promised = (container.duration or 0) / av.time_base
+    if "matroska" in container.format.name and end < promised - 1.5 / (stream.average_rate or 1):  # it ends quietly
+        raise SteerXError(f"{path} is cut short: it has {end:.1f} of its {promised:.1f} seconds")
 
 
 def image_files(folder: Path) -> list[Path]:

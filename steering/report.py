@@ -46,9 +46,7 @@ class Report:
         elif failures:
             warnings.append(f"{failures.total()} of {len(looks)} rewards failed, and lost: {'; '.join(failures)}")
         if len(looks) > 1 and not failures and len({look.value for look in looks}) == 1:
-            warnings.append(
-                "Every candidate got the same score, so there was nothing to choose. Is the noise disabled?"
-            )
+            warnings.append("Every candidate got the same score, so there was nothing to choose.")
         if self.settings_ignored:
             warnings.append(f"The paper's settings were not used: they are for steerx, not {self.strategy}.")
         return warnings

@@ -37,7 +37,9 @@ def survey_clip(frames: Tensor, progress: Progress = silent) -> Survey:
     if min(width, height) < SMALLEST_SIDE:
         raise SteerXError(f"Frames of {width} x {height} are too small: each side needs {SMALLEST_SIDE} pixels.")
     if not camera_travels(frames, portion(progress, 0, 0.1)):
-        raise NoParallaxError("The camera stands still or only turns, so the clip holds no depth to measure.")
+        raise NoParallaxError(
+            "The camera stands still, only turns, or jumps too far between frames, so there is no depth to measure."
+        )
     tracks = track_corners(small_greys(frames, TRACKING_SIZE), portion(progress, 0.1, 0.5))
     bundle = solve_cameras(tracks, portion(progress, 0.5, 1))
 

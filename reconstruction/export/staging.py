@@ -38,12 +38,14 @@ def staged(folder: Path, is_result: Callable[[Path], bool], overwrite: bool = Fa
             moves = {file: folder / file.relative_to(stage) for file in stage.rglob("*") if file.is_file()}
             for parent in {target.parent for target in moves.values()}:
                 parent.mkdir(exist_ok=True)
+            for file in stale:
+                file.unlink()
             for file, target in moves.items():
                 file.replace(target)
-            for file in stale - set(moves.values()):
-                file.unlink()
-    except BaseException:
+    except BaseException as error:
         for path in created:
             with suppress(OSError):
                 path.rmdir()
+        if isinstance(error, OSError) and ".steerx-" in str(error.filename):
+            raise SteerXError(f"cannot write in {folder}: {error.strerror}") from error
         raise

@@ -42,9 +42,13 @@ def download(hub_id: str) -> Path:
 def read_index(folder: Path) -> dict[str, Any]:
     try:
         index = json.loads((folder / INDEX).read_bytes())
-    except (OSError, ValueError) as error:
+    except OSError as error:
         raise SteerXError(f"{folder} is not a diffusers folder: it has no readable {INDEX}") from error
+    except ValueError as error:
+        raise SteerXError(f"{folder / INDEX} is not valid JSON: {error}") from error
     pipeline = index.get("_class_name") if isinstance(index, dict) else None
+    if not isinstance(pipeline, str):
+        raise SteerXError(f"{folder / INDEX} has no _class_name")
     if pipeline not in FAMILIES:
         raise SteerXError(f"{folder} holds a {pipeline}; the known pipelines are: {', '.join(FAMILIES)}")
     return index

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import diffusers
 import torch
 import torch.nn.functional as F
 from diffusers import AutoencoderKLWan, WanTransformer3DModel
@@ -12,7 +11,7 @@ from transformers import AutoTokenizer, UMT5EncoderModel
 
 from .cpu import speed_up_on_cpu
 from .video_model import Defaults, Dtypes, VideoFormat, VideoModel
-from .weights import load_part
+from .weights import existing, load_flow_scheduler, load_part
 
 TOKENS = 512
 WAN_480P = Defaults(width=832, height=480, frames=81, fps=16, steps=30, cfg=5.0)
@@ -65,8 +64,8 @@ def load(folder: Path, index: dict[str, Any], dtypes: Dtypes) -> VideoModel:
     experts = [load_part(WanTransformer3DModel, folder / name, dtypes.denoiser) for name in names]
     vae = load_part(AutoencoderKLWan, folder / "vae", dtypes.vae)
     speed_up_on_cpu(vae)
-    tokenizer = AutoTokenizer.from_pretrained(folder / "tokenizer", trust_remote_code=False)
-    scheduler = getattr(diffusers, index["scheduler"][1]).from_pretrained(folder / "scheduler")
+    tokenizer = AutoTokenizer.from_pretrained(existing(folder / "tokenizer"), trust_remote_code=False)
+    scheduler = load_flow_scheduler(folder / "scheduler", index)
     mean, deviation = torch.tensor([vae.config.latents_mean, vae.config.latents_std]).view(2, 1, -1, 1, 1, 1)
     config = experts[0].config
     strides = vae.config.scale_factor_spatial, vae.config.scale_factor_temporal, config.patch_size[1]

@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 
 import pytest
@@ -80,6 +81,21 @@ def test_a_video_that_cannot_be_lifted_is_kept(tmp_path, capsys):
     assert steerx("generate", "static", "--out", tmp_path, "--particles", 1, "--steps", 8) == 1
     assert "there is no splat" in capsys.readouterr().err
     assert names(tmp_path) == VIDEO_FILES
+
+
+def run_out_of_memory(*_):
+    raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
+
+
+@pytest.mark.parametrize(
+    ("mishap", "status", "message"),
+    [(lambda *_: signal.raise_signal(signal.SIGTERM), 130, "stopped"), (run_out_of_memory, 1, "out of memory")],
+)
+def test_a_mishap_while_lifting_does_not_cost_the_video(tmp_path, monkeypatch, capfd, mishap, status, message):
+    monkeypatch.setattr("comfyui_steerx.cli.commands.write_lifted", mishap)
+    assert steerx("generate", "orbit", "--out", tmp_path, "--particles", 1, *SMALL) == status
+    err = capfd.readouterr().err
+    assert err.count("\n") == 1 and message in err and names(tmp_path) == VIDEO_FILES
 
 
 def test_score_lists_clips_in_argument_order(clips, capsys):

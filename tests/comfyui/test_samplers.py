@@ -254,3 +254,30 @@ def test_the_widgets_are_the_stock_ones_in_their_order_and_then_ours(core):
         ours, theirs = NODE_CLASS_MAPPINGS[name].INPUT_TYPES()["required"], original.INPUT_TYPES()["required"]
         assert list(ours) == [*theirs, "vae", "particles", "strategy"]
         assert all(ours[key][0] == theirs[key][0] for key in theirs)
+
+
+def test_a_sampler_that_works_piece_by_piece_is_not_judged_on_a_piece(comfy, node, custom_inputs, steering_inputs):
+    def by_frame(model, x, sigmas, **options):
+        return torch.cat(
+            [comfy.k_diffusion.sampling.sample_euler(model, x[:, :, [t]], sigmas, **options) for t in (0, 1)], 2
+        )
+
+    inputs = custom_inputs(sampler=comfy.samplers.KSAMPLER(by_frame)) | steering_inputs
+    with pytest.raises(SteerXError, match="use best-of-n"):
+        node("SteerXSamplerCustom", **inputs)
+    assert node("SteerXSamplerCustom", **inputs | {"strategy": "best-of-n"})[2].reward_calls == 2
+
+
+def test_a_latent_with_sound_is_steered_by_its_video(comfy, stock, steered, tiny_model):
+    model = tiny_model.clone()
+    model.set_model_unet_function_wrapper(lambda _, call: call["input"] / 2)
+    model.add_object_patch("concat_cond", lambda **_: None)
+    model.add_object_patch("process_latent_out", lambda latent: latent)
+    streams = comfy.nested_tensor.NestedTensor([torch.zeros(1, 16, 2, 4, 4), torch.zeros(1, 8, 5, 2)])
+    inputs = {"model": model, "latent_image": {"samples": streams}}
+    for ours, theirs in zip(steered(particles=1, **inputs)[0].unbind(), stock(**inputs).unbind(), strict=True):
+        assert torch.equal(ours, theirs)
+    samples, report = steered(strategy="steerx", **inputs)
+    video, sound = samples.unbind()
+    assert max(look.value for look in report.rounds[-1].looks) == pytest.approx(float(video[:, :3].sigmoid().mean()))
+    assert sound.shape == (1, 8, 5, 2) and not torch.equal(sound, stock(**inputs).unbind()[1])

@@ -50,6 +50,12 @@ def without_a_tensor(folder):
     save_file({k: v.clone() for k, v in load_file(folder / WEIGHTS).items() if k != "proj_out.bias"}, folder / WEIGHTS)
 
 
+def in_index(old, new):
+    return lambda folder: (folder / "model_index.json").write_text(
+        (ROOMS / "model_index.json").read_text().replace(old, new)
+    )
+
+
 def pickled(folder):
     torch.save(load_file(folder / WEIGHTS), (folder / WEIGHTS).with_suffix(".bin"))
     (folder / WEIGHTS).unlink()
@@ -69,6 +75,9 @@ def pickled(folder):
         ),
         (lambda folder: shutil.rmtree(folder / "vae"), "cannot load .*vae"),
         (lambda folder: shutil.rmtree(folder / "tokenizer"), "cannot load .*tokenizer"),
+        (in_index('"WanPipeline",', '"WanPipeline",,'), "not valid JSON: .* line 2"),
+        (in_index("FlowMatchEulerDiscrete", "UniPCMultistep"), "is UniPCMultistepScheduler; it must be"),
+        (in_index("FlowMatchEulerDiscrete", "Mistyped"), "is MistypedScheduler; it must be"),
         (without_a_tensor, "lacks the weights proj_out.bias"),
         (pickled, "cannot load .*safetensors"),
     ],

@@ -52,16 +52,19 @@ def test_a_phones_rotation_flag_is_obeyed(frames, tmp_path):
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 0.8])
-@pytest.mark.parametrize("index_first", [False, True])
-def test_a_video_that_is_cut_short_is_refused(frames, tmp_path, share, index_first):
-    path = tmp_path / "cut.mp4"
-    with av.open(path, "w", options={"movflags": "faststart"} if index_first else {}) as container:
+@pytest.mark.parametrize(
+    ("name", "options"), [("cut.mp4", {}), ("cut.mp4", {"movflags": "faststart"}), ("cut.mkv", {})]
+)
+def test_a_video_that_is_cut_short_is_refused(frames, tmp_path, share, name, options):
+    path = tmp_path / name
+    with av.open(path, "w", options=options) as container:
         stream = container.add_stream("libx264", 16)
         stream.width, stream.height = 192, 128
         for frame in [*(av.VideoFrame.from_ndarray(frame.numpy(), "rgb24") for frame in frames), None]:
             container.mux(stream.encode(frame))
+    assert len(read_clip(path).frames) == len(frames)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
-    with pytest.raises(SteerXError, match=r"cut\.mp4 is (not a readable video|cut short)"):
+    with pytest.raises(SteerXError, match=r"cut\.m.. is (not a readable video|cut short)"):
         read_clip(path)
 
 
@@ -78,3 +81,27 @@ def test_a_folders_faults_are_named(frames, tmp_path, monkeypatch):
     refused(r"2\.png is not a readable image")
     monkeypatch.setattr(clips, "MOST_PIXELS", 192 * 128)
     refused("the limit is 1 frames")
+
+
+def test_an_animated_webp_is_read(frames, tmp_path):
+    first, *rest = (Image.fromarray(frame.numpy()) for frame in frames)
+    first.save(tmp_path / "a.webp", save_all=True, append_images=rest, lossless=True)
+    assert torch.equal(read_clip(tmp_path / "a.webp").frames, frames)
+
+
+def test_a_text_file_is_no_video(tmp_path):
+    (tmp_path / "notes.txt").write_text("orbit left\n" * 500)
+    with pytest.raises(SteerXError, match="holds no video"):
+        read_clip(tmp_path / "notes.txt")
+
+
+def test_sound_that_outlasts_the_picture_is_ignored(frames, tmp_path):
+    with av.open(tmp_path / "sound.mkv", "w") as container:
+        video, audio = container.add_stream("libx264", 16), container.add_stream("flac", 8000, layout="mono")
+        video.width, video.height = 192, 128
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 24_000), np.int16), "s16", "mono")
+        silence.sample_rate, silence.pts = 8000, 0
+        container.mux([*audio.encode(silence), *audio.encode()])
+        for frame in [*(av.VideoFrame.from_ndarray(frame.numpy(), "rgb24") for frame in frames), None]:
+            container.mux(video.encode(frame))
+    assert len(read_clip(tmp_path / "sound.mkv").frames) == len(frames)
