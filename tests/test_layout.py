@@ -74,7 +74,7 @@ try:
     nodes["SteerXReconstruct"]().execute(images=frames)
 except Exception as error:
     print(error)
-main(["generate", "orbit", "--out", "out"])"""
+main(["generate", "orbit", "--out", "out", "--no-lift"])"""
     verdict, reconstruct, generate = in_a_fresh_python(checkout, tmp_path, script).splitlines()
     assert verdict == "ok" and "needs the package pycolmap" in reconstruct and "diffusers is missing" in generate
 
