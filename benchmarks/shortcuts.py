@@ -1,6 +1,6 @@
 """Whether the MEt3R rewards' shortcuts rank clips as the slow way does.
 
-The slow way has a feature for every pixel, takes every other view as a source, and runs in float32.
+The slow way has a feature for every pixel and runs in float32.
 """
 
 import argparse
@@ -80,9 +80,8 @@ def blurring_featup(models: Path, dtype: torch.dtype) -> Features:
 def ways(default: GsMet3r | DynMet3r, half: Features) -> dict[str, GsMet3r | DynMet3r]:
     """The slow way, and then one more shortcut at a time."""
     return {
-        "Slow": replace(default, stride=1, gaps=None),
-        "+ smaller maps": replace(default, gaps=None),
-        "+ fewer sources": default,
+        "Slow": replace(default, stride=1),
+        "+ smaller maps": default,
         "+ bfloat16": replace(default, features=half),
     }
 

@@ -1,4 +1,4 @@
-"""GS-MEt3R's comparison: each view against a rendering of its neighbours' Gaussians, without its own."""
+"""GS-MEt3R's comparison: each view against a rendering of the other views' Gaussians, without its own."""
 
 from collections.abc import Sequence
 from dataclasses import fields

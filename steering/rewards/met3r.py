@@ -21,7 +21,7 @@ from .grading import graded, without_parallax
 from .held_out import render_held_out
 from .merits import sharpness_merit, subject_merit, travel_merit
 from .score import Score
-from .timeline import check_clip, neighbours
+from .timeline import check_clip, other_views
 from .travel import scene_depth, travels
 
 
@@ -34,13 +34,10 @@ class Met3r(ABC):
     _: KW_ONLY
     size: int = 224  # the longer side of the pictures that the features are taken from
     stride: int = 4  # their pixels to one of a feature map's, along each side
-    gaps: tuple[float, ...] | None = (0.15, 0.3, 0.45)  # to a view's sources, in shares of the clip; None for all views
 
     def __post_init__(self) -> None:
         if self.stride < 1:
             raise SteerXError(f"The stride of the feature maps must be at least 1, not {self.stride}.")
-        if self.gaps is not None and not (self.gaps and 0 <= min(self.gaps) <= 0.3):
-            raise SteerXError(f"The smallest gap must be from 0 to 0.3, so that every view has a source: {self.gaps}.")
 
     @abstractmethod
     def compare(self, views: Views, pictures: Tensor, progress: Progress) -> Comparison:
@@ -87,7 +84,7 @@ class GsMet3r(Met3r):
         return self._score(frames, self.views, False, progress)
 
     def compare(self, views: Views, pictures: Tensor, progress: Progress) -> Comparison:
-        sources = neighbours(len(pictures), self.gaps)
+        sources = other_views(len(pictures))
         drawn, seen = render_held_out(views, pictures, sources, portion(progress, 0, 0.4))
         error = unlikeness(*self._features(pictures, drawn, portion(progress, 0.4, 1))).to(seen.device)
         return with_colours(Comparison(error, shrunk(seen, (error.shape[1], error.shape[2]))), pictures, drawn)
@@ -114,7 +111,7 @@ class DynMet3r(Met3r):
         return self._score(frames, self.frames, self.camera == "still", progress)
 
     def compare(self, views: Views, pictures: Tensor, progress: Progress) -> Comparison:
-        sources = neighbours(len(pictures), self.gaps)
+        sources = other_views(len(pictures))
         drawn = carry_pictures(views, pictures, sources, portion(progress, 0, 0.2))
         own, theirs = self._features(pictures, drawn, portion(progress, 0.2, 0.9))
         return with_colours(compare_carried(views, own, theirs, sources, portion(progress, 0.9, 1)), pictures, drawn)

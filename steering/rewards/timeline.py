@@ -14,13 +14,9 @@ def check_clip(frames: Tensor) -> None:
         raise SteerXError(f"A reward needs at least 2 frames, as RGB images [T, H, W, 3], not {list(frames.shape)}.")
 
 
-def neighbours(count: int, shares: Sequence[float] | None) -> list[list[int]]:
-    """For each of `count` views, those that lie about those `shares` of the clip before or after it; or all others.
-
-    Every gap is odd, so frames that alternate are compared with each other. The clip's ends are not joined.
-    """
-    gaps = range(1, count) if shares is None else {int(share * (count - 1)) | 1 for share in shares}
-    return [[other for other in range(count) if abs(other - view) in gaps] for view in range(count)]
+def other_views(count: int) -> list[list[int]]:
+    """The sources of each of `count` views: all but itself. Fewer would rank clips differently."""
+    return [[other for other in range(count) if other != view] for view in range(count)]
 
 
 def over_time(values: Tensor, indices: Sequence[int], count: int) -> Tensor:

@@ -56,7 +56,7 @@ def test_the_shortcuts_keep_the_order_of_graded_clips(dinov2):
     values = []
     for frames, still, _ in shortcuts.bent_rooms(5, 8):
         rewards = [kind(shortcuts.Remembered(still), dinov2, size=84) for kind in (GsMet3r, DynMet3r)]
-        values.append([way(frames).value for fast in rewards for way in (fast, replace(fast, stride=1, gaps=None))])
+        values.append([way(frames).value for fast in rewards for way in (fast, replace(fast, stride=1))])
     ranks = spearmanr(values)[0]
     assert min(ranks[0, 1], ranks[2, 3]) >= 0.95
 

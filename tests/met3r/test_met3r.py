@@ -19,7 +19,6 @@ from comfyui_steerx.steering.rewards.carried import carry_pictures
 from comfyui_steerx.steering.rewards.grading import LOWEST
 from comfyui_steerx.steering.rewards.held_out import render_held_out
 from comfyui_steerx.steering.rewards.met3r import DynMet3r, GsMet3r
-from comfyui_steerx.steering.rewards.timeline import neighbours
 from comfyui_steerx.tests.rewards.test_rigidity import each_frame, frozen, noise, warped
 
 both = pytest.mark.parametrize("kind", [GsMet3r, DynMet3r])
@@ -108,7 +107,8 @@ def test_pictures_keep_their_shape_and_are_shrunk_without_aliasing(kind, shot):
 @pytest.mark.parametrize("move", ["orbit", "static"])
 def test_drawn_views_are_not_half_a_pixel_off(shot, draw, move):
     clip = shot(move)
-    drawn = draw(Truth(clip).measure(None, range(9)), clip.frames, neighbours(9, (0.15,)), silent)
+    beside = [[other for other in (view - 1, view + 1) if 0 <= other < 9] for view in range(9)]
+    drawn = draw(Truth(clip).measure(None, range(9)), clip.frames, beside, silent)
 
     def miss(rows, columns):
         shifted = clip.frames.lerp(clip.frames.roll((rows, columns), (1, 2)), 0.5)
@@ -212,12 +212,6 @@ def test_any_number_of_frames_gets_evidence_for_each(kind, shot, count):
     assert result.curve.mean() == pytest.approx(result.value, abs=0.1)
 
 
-@pytest.mark.parametrize("shares", [None, GsMet3r.gaps, (0,), (0.3, 2)])
-def test_every_view_has_sources_other_than_itself(shares):
-    for count in range(2, 122):
-        assert all(others and view not in others for view, others in enumerate(neighbours(count, shares)))
-
-
 @pytest.mark.parametrize("kind", [GsMet3r, DynMet3r, partial(DynMet3r, camera="still")])
 @pytest.mark.parametrize("fault", ["black", "nan frames", "nan features", "nan depth", "all moving", "no confidence"])
 def test_it_is_never_nan(kind, shot, fault):
@@ -262,7 +256,6 @@ def test_progress_rises_to_one_and_cancels(kind, shot):
         (lambda: DynMet3r(None, None, 1), "2 frames"),
         (lambda: DynMet3r(None, None, camera="panning"), "'panning'"),
         (lambda: DynMet3r(None, None, stride=0), "stride"),
-        (lambda: GsMet3r(None, None, gaps=(0.9,)), "gap"),
         (lambda: GsMet3r(None, None)(torch.zeros(1, 32, 32, 3)), "2 frames"),
         (lambda: DynMet3r(None, None)(torch.zeros(32, 32, 3)), "RGB"),
     ],
