@@ -18,7 +18,7 @@ class ScoreClips(Node):
     RETURN_NAMES = ("score", "verdict", "error_map", "curve")
     OUTPUT_TOOLTIPS = (
         "Higher is better.",
-        "ok, or no_parallax if the camera does not travel.",
+        "ok; no_parallax if the camera does not travel; too_dynamic if a MEt3R reward finds no still scene.",
         "The frames in grey, and red where the geometry breaks.",
         "The score by frame, as a picture.",
     )

@@ -14,6 +14,10 @@ class NoParallaxError(SteerXError):
     """The camera does not travel, so the clip holds no depth to measure."""
 
 
+class TooDynamicError(SteerXError):
+    """So much moves or changes shape that no still scene explains the clip."""
+
+
 @contextmanager
 def explained() -> Iterator[None]:
     """Turn the lack of a package into a message that names it. Packages are imported only by what needs them."""

@@ -103,3 +103,21 @@ def published(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("models")
     return lambda entry: locate(entry, [folder])
+
+
+@pytest.fixture
+def clip(request):
+    """Finds a clip by name: a traced move, or a real clip."""
+    from comfyui_steerx.reconstruction.clips import read_clip
+    from comfyui_steerx.tests.clips import TRACED, traced
+
+    def find(name):
+        if name in TRACED:
+            return traced(name)
+        data = request.getfixturevalue("reference") / "data"
+        if name == "smooth_fox":  # later frames jump by up to 44 degrees
+            return find("fox")[:23]
+        folder = data / "geometry" / name / "images"
+        return read_clip(folder if folder.is_dir() else data / "generated" / f"{name}.mp4").frames
+
+    return find

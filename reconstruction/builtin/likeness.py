@@ -4,7 +4,7 @@ from dataclasses import fields, replace
 
 import torch
 
-from ..errors import SteerXError
+from ..errors import SteerXError, TooDynamicError
 from ..frames import evenly
 from ..render import render
 from ..scene import Gaussians, Scene
@@ -27,4 +27,4 @@ def check_likeness(scene: Scene) -> None:
     cameras = scene.cameras[frames].resized(truth.shape[2], truth.shape[1])
     drawn = render(replace(sample, scales=sample.scales * stride**0.5), cameras).colour
     if (drawn - truth).square().mean((1, 2, 3)).max() > MOST_UNEXPLAINED * truth.var((1, 2)).mean():
-        raise SteerXError(TOO_DYNAMIC)
+        raise TooDynamicError(TOO_DYNAMIC)

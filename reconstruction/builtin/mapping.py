@@ -8,7 +8,7 @@ import numpy as np
 import pycolmap
 from scipy.spatial.transform import Rotation
 
-from ..errors import NoParallaxError, SteerXError
+from ..errors import NoParallaxError, SteerXError, TooDynamicError
 from ..progress import Progress, each, portion
 from .bundle import LEAST_POINTS, TOLERANCE, Bundle, adjust, locate, ransac_options, triangulate
 from .tracks import Tracks
@@ -59,7 +59,7 @@ def _check_sound(bundle: Bundle) -> None:
     if not np.linalg.norm(np.ptp(centres, axis=0)) > LEAST_TRAVEL * distance:
         raise NoParallaxError(TOO_NEAR)
     if np.quantile(bundle.rigid_shares, 0.1) < LEAST_RIGID:
-        raise SteerXError(TOO_DYNAMIC)
+        raise TooDynamicError(TOO_DYNAMIC)
 
 
 def _keyframes(tracks: Tracks) -> np.ndarray:
@@ -152,5 +152,7 @@ def _polish(bundle: Bundle, steps: int) -> Bundle:
 def _located(bundle: Bundle, frame: int) -> np.ndarray:
     pose = locate(bundle, frame)
     if pose is None:
-        raise SteerXError(f"The camera is lost at frame {frame}: too little there stands still and can be followed.")
+        raise TooDynamicError(
+            f"The camera is lost at frame {frame}: too little there stands still and can be followed."
+        )
     return pose

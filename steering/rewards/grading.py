@@ -35,6 +35,10 @@ def without_parallax(count: int) -> Score:
     return Score(LOWEST, "no_parallax", torch.zeros(count, 1, 1), torch.full((count,), LOWEST))
 
 
+def beyond_repair(count: int) -> Score:
+    return Score(LOWEST, "too_dynamic", torch.ones(count, 1, 1), torch.full((count,), LOWEST))
+
+
 def view_errors(comparison: Comparison, views: Views) -> Tensor:
     """Each view's error [N], over the pixels that other views show."""
     error, (_, height, width) = comparison.error, comparison.error.shape

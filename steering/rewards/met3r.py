@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...reconstruction.cameras import Cameras
-from ...reconstruction.errors import NoParallaxError, SteerXError
+from ...reconstruction.errors import NoParallaxError, SteerXError, TooDynamicError
 from ...reconstruction.features import Features
 from ...reconstruction.frames import evenly
 from ...reconstruction.learned.canvas import Canvas
@@ -17,7 +17,7 @@ from ...reconstruction.progress import Progress, portion, silent
 from ...reconstruction.scene import Reconstructor, Views
 from .carried import carry_pictures, compare_carried
 from .comparison import Comparison, shrunk, unlikeness, with_colours
-from .grading import graded, without_parallax
+from .grading import beyond_repair, graded, without_parallax
 from .held_out import render_held_out
 from .merits import sharpness_merit, subject_merit, travel_merit
 from .score import Score
@@ -50,6 +50,10 @@ class Met3r(ABC):
         try:
             views = self.reconstructor.measure(frames, indices, portion(progress, 0, 0.6))
         except NoParallaxError:
+            views = _from_a_tripod(len(indices), None)
+        except TooDynamicError:
+            if not still:
+                return beyond_repair(len(frames))
             views = _from_a_tripod(len(indices), None)
         moves = travels(views.cameras, scene_depth(views))
         if not moves and not still:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...reconstruction.progress import Progress, silent
 
-Verdict = Literal["ok", "no_parallax"]
+Verdict = Literal["ok", "no_parallax", "too_dynamic"]
 
 
 @dataclass(frozen=True)

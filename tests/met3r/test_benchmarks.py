@@ -14,11 +14,13 @@ from comfyui_steerx.reconstruction.networks.dino import DinoConfig
 from comfyui_steerx.reconstruction.networks.featup import FeatUp
 from comfyui_steerx.reconstruction.networks.monst3r import Monst3r, Monst3rConfig
 from comfyui_steerx.reconstruction.networks.mvdust3r import MvDust3r, MvDust3rConfig
+from comfyui_steerx.steering.judge import Judge
+from comfyui_steerx.steering.rewards.grading import LOWEST
 from comfyui_steerx.steering.rewards.met3r import DynMet3r, GsMet3r
-from comfyui_steerx.steering.steer import Steering
-from comfyui_steerx.tests.rewards.test_rigidity import frozen, warped
+from comfyui_steerx.steering.steer import Steering, steer
+from comfyui_steerx.tests.clips import frozen, warped
 
-SEED = steering.FIRST_SEED + 3  # one that gains in the benchmark; not every seed does
+SEED = steering.FIRST_SEED
 
 
 @pytest.fixture(scope="module")
@@ -39,11 +41,14 @@ def test_the_judge_prefers_a_traced_clip_to_generated_warped_and_frozen_ones(sho
 
 
 @pytest.mark.parametrize("kind", [GsMet3r, DynMet3r])
-def test_steering_beats_a_plain_run(host, plain, dinov2, kind):
-    """One seed, and so only a guard against regressions: the benchmark has the statistics."""
+def test_a_search_tells_half_formed_candidates_apart(host, dinov2, kind):
+    """Whether the winner is the better video takes many seeds to show, and is left to the benchmark."""
     with torch.inference_mode():
-        frames = steering.steered(host, kind(BuiltinReconstructor(), dinov2, 8), Steering(), SEED)
-    assert rule(frames).value > plain.value
+        judge = Judge(host.decode, kind(BuiltinReconstructor(), dinov2, 8))
+        _, report = steer(host, judge, Steering(), SEED)
+    for round_ in report.rounds[1:-1]:
+        values = [look.value for look in round_.looks]
+        assert len(set(values)) == 3 and values[round_.offspring[0].parent] > LOWEST
 
 
 def test_the_summary_gives_the_mean_gain_and_its_standard_error():

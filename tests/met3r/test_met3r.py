@@ -19,7 +19,7 @@ from comfyui_steerx.steering.rewards.carried import carry_pictures
 from comfyui_steerx.steering.rewards.grading import LOWEST
 from comfyui_steerx.steering.rewards.held_out import render_held_out
 from comfyui_steerx.steering.rewards.met3r import DynMet3r, GsMet3r
-from comfyui_steerx.tests.rewards.test_rigidity import each_frame, frozen, noise, warped
+from comfyui_steerx.tests.clips import each_frame, frozen, noise, warped
 
 both = pytest.mark.parametrize("kind", [GsMet3r, DynMet3r])
 

@@ -9,20 +9,21 @@ from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor
 from comfyui_steerx.reconstruction.frames import evenly
 from comfyui_steerx.reconstruction.tracking import small_frames
 from comfyui_steerx.steering.rewards.met3r import DynMet3r, GsMet3r
-from comfyui_steerx.tests.rewards.test_rigidity import clip, warped  # noqa: F401
+from comfyui_steerx.tests.clips import warped
 
-LOOKS_LIKE_DEPTH = pytest.mark.xfail(strict=True, reason="under a forward move, a steady melt passes for parallax")
+LOOKS_LIKE_DEPTH = pytest.mark.xfail(strict=True, reason="a warp along the epipolar lines passes for parallax")
 
 
 @pytest.mark.parametrize(
     ("name", "kind"),
     [
-        ("redkitchen", "ripple"),
-        ("smooth_fox", "swell"),
+        *(("redkitchen", kind) for kind in ("ripple", "swell", "melt", "sway")),
+        *(("smooth_fox", kind) for kind in ("ripple", "swell", "melt")),
+        pytest.param("smooth_fox", "sway", marks=LOOKS_LIKE_DEPTH),
         pytest.param("flythrough_city", "melt", marks=LOOKS_LIKE_DEPTH),
     ],
 )
-def test_both_fall_as_a_real_clip_is_warped_more(clip, dinov2, name, kind):  # noqa: F811
+def test_both_fall_as_a_real_clip_is_warped_more(clip, dinov2, name, kind):
     frames = clip(name)
     frames, values = torch.from_numpy(small_frames(frames[evenly(len(frames), 17)], 320)), []
     for percent in (0, 0.5, 1, 2):

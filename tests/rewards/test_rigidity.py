@@ -1,6 +1,3 @@
-import math
-from functools import cache
-
 import cv2
 import numpy as np
 import pytest
@@ -9,13 +6,10 @@ import torch.nn.functional as F
 
 from comfyui_steerx.benchmarks.rigidity import FIRST_SEED, Rooms, auc
 from comfyui_steerx.demo.tracer import traced_clip
-from comfyui_steerx.reconstruction.clips import read_clip
 from comfyui_steerx.reconstruction.errors import SteerXError
-from comfyui_steerx.reconstruction.frames import as_bytes
 from comfyui_steerx.reconstruction.parallax import camera_travels
 from comfyui_steerx.steering.rewards.rigidity import Rigidity
-
-TRACED = ["orbit", "slide", "forward", "backward", "pan", "static"]
+from comfyui_steerx.tests.clips import each_frame, frozen, noise, traced, warped
 
 
 def moving(frames):
@@ -24,27 +18,6 @@ def moving(frames):
 
 def still(frames):
     return Rigidity(camera="still")(frames).value
-
-
-@cache
-def traced(move, seed=FIRST_SEED, **options):
-    return as_bytes(traced_clip(move, seed, **options).frames)
-
-
-@pytest.fixture
-def clip(request):
-    """Finds a clip by name: a traced move, or a real clip."""
-
-    def find(name):
-        if name in TRACED:
-            return traced(name)
-        data = request.getfixturevalue("reference") / "data"
-        if name == "smooth_fox":  # later frames jump by up to 44 degrees
-            return find("fox")[:23]
-        folder = data / "geometry" / name / "images"
-        return read_clip(folder if folder.is_dir() else data / "generated" / f"{name}.mp4").frames
-
-    return find
 
 
 @pytest.fixture(scope="session")
@@ -57,48 +30,6 @@ def generated(rooms):
     """The scores of generated orbits."""
     batches = (range(first, first + 4) for first in range(FIRST_SEED, FIRST_SEED + 12, 4))
     return [Rigidity()(frames) for seeds in batches for frames in rooms.orbits(seeds)]
-
-
-def wave(turn):
-    return np.sin(2 * np.pi * turn)
-
-
-def bump(u, v):
-    return 12 * np.exp(-((u - 0.5) ** 2 + (v - 0.5) ** 2) / 0.06)
-
-
-WARPS = {  # shifts (x, y) at the place (u, v) and the time t, all from 0 to 1
-    "ripple": lambda u, v, t: (wave(1.5 * v + t), wave(1.5 * u + t + 0.2)),
-    "sway": lambda u, v, t: (wave(1.5 * v + 2 * t), 0),  # along the epipolar lines of a slide
-    "melt": lambda u, v, t: (0, 3 * t * wave(2 * u) * wave(v)),
-    "swell": lambda u, v, t: (bump(u, v) * wave(t) * (u - 0.5), bump(u, v) * wave(t) * (v - 0.5)),
-    "drift": lambda u, v, t: (3 * t, t),
-    "wobble": lambda u, v, t: (wave(3 * t), wave(2 * t)),
-    "jitter": lambda u, v, t: (np.cos(16 * np.pi * t), 0),  # to and fro with each of 17 frames
-}
-
-
-def warped(frames, kind, percent):
-    count, height, width, _ = frames.shape
-    y, x = np.mgrid[:height, :width]
-    size, result = percent / 100 * math.sqrt(height * width), []
-    for index, frame in enumerate(frames.numpy()):
-        dx, dy = WARPS[kind](x / width, y / height, index / (count - 1))
-        places = np.stack([x + size * dx, y + size * dy], 2).astype(np.float32)
-        result.append(cv2.remap(frame, places, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT))
-    return torch.from_numpy(np.stack(result))
-
-
-def frozen(frames):
-    return frames[:1].expand_as(frames)
-
-
-def each_frame(frames, change):
-    return torch.from_numpy(np.stack([change(frame) for frame in frames.numpy()]))
-
-
-def noise(*shape):
-    return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
 
 def test_traced_orbits_outrank_generated_ones(generated):
