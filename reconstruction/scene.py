@@ -38,6 +38,17 @@ class Gaussians:
 
 
 @dataclass(frozen=True)
+class Actors:
+    """What moves: Gaussians at rest, each carried by a blend of four of B bones. `skinning.at` puts them in place."""
+
+    gaussians: Gaussians
+    bones: Tensor  # [G, 4], long
+    weights: Tensor  # [G, 4], summing to 1, the heaviest first
+    wxyz: Tensor  # [N, B, 4]: at frame n, bone b takes a point p at rest to wxyz p + translations
+    translations: Tensor  # [N, B, 3]
+
+
+@dataclass(frozen=True)
 class Scene:
     """A clip in 3D, on the CPU, with one view for every input frame. Up is -y."""
 
@@ -47,6 +58,8 @@ class Scene:
     confidence: Tensor  # [N, h, w], from 0 (a guess) to 1 (measured)
     gaussians: Gaussians  # of what stands still
     moving: Tensor | None = None  # [N, h, w], bool; None from a reconstructor that does not look for motion
+    actors: Actors | None = None  # from Fit 4D
+    depth_measured: bool = True  # False where the camera did not travel, so that all depth is a guess
 
 
 @dataclass(frozen=True)
