@@ -15,9 +15,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
     try:
         with explained(), torch.inference_mode():
-            from . import commands, saved
+            from . import commands, generate, saved
 
-            getattr(saved if "scene" in arguments else commands, arguments.command)(arguments)
+            module = generate if "prompt" in arguments else saved if "scene" in arguments else commands
+            getattr(module, arguments.command)(arguments)
     except (SteerXError, OSError) as error:
         return failed(str(error))
     except (MemoryError, RuntimeError) as error:

@@ -39,6 +39,8 @@ class SchedulerHost:
         self.scheduler = copy.deepcopy(model.scheduler)
         self.scheduler.set_timesteps(steps)
         self.noise_levels: list[float] = self.scheduler.sigmas[:steps].tolist()
+        experts = [model.denoiser.expert(timestep) for timestep in self.scheduler.timesteps]  # type: ignore[operator]
+        self.stages = [step for step in range(1, steps) if experts[step] is not experts[step - 1]]
         self.working: nn.Module | None = None
         encoder = self.on_device(model.text_encoder)
         self.contexts = [encoder(text) for text in ([prompt] if cfg == 1 else [prompt, negative])]

@@ -41,8 +41,11 @@ class Denoiser(nn.Module):
         super().__init__()
         self.experts, self.boundary, self.dtype = nn.ModuleList(experts), boundary, dtype
 
+    def expert(self, timestep: Tensor) -> nn.Module:
+        return self.experts[-1 if self.boundary and timestep < self.boundary else 0]
+
     def forward(self, x: Tensor, timestep: Tensor, context: Tensor) -> Tensor:
-        expert = self.experts[-1 if self.boundary and timestep[0] < self.boundary else 0]
+        expert = self.expert(timestep[0])
         return expert(x.to(self.dtype), timestep, context.to(self.dtype), return_dict=False)[0]
 
 
