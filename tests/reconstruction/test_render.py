@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import pytest
 import roma
 import torch
 import torch.nn.functional as F
 
 from comfyui_steerx.reconstruction.cameras import Cameras
-from comfyui_steerx.reconstruction.render import compositing, render
+from comfyui_steerx.reconstruction.render import draw, render, tiles
 from comfyui_steerx.reconstruction.render.path import along
 from comfyui_steerx.reconstruction.scene import Gaussians
 
@@ -30,43 +32,91 @@ def cloud(count, seed, dtype):
     )
 
 
-def dense_twin(gaussians, camera):
-    """Every splat against every pixel, one at a time, with the Jacobian from autograd."""
+def dense_twin(gaussians, camera, surfels=False):
+    """Colour, summed depth, alpha and normals [H, W, 8] from every splat against every pixel.
+
+    A Gaussian's Jacobian comes from autograd, and each ray is solved against each surfel's plane.
+    """
     pose, intrinsics = camera.world_to_camera[0], camera.intrinsics[0]
     size = torch.tensor([camera.width, camera.height], dtype=torch.float64)
-    pixels = torch.cartesian_prod(torch.arange(camera.height), torch.arange(camera.width)).flip(1) + 0.5
+    pixels = torch.cartesian_prod(torch.arange(camera.height), torch.arange(camera.width)).flip(1).double() + 0.5
+    rays = F.pad(pixels, (0, 1), value=1) @ torch.linalg.inv(intrinsics).T
     local = gaussians.means @ pose[:3, :3].T + pose[:3, 3]
-    image, left = torch.zeros(len(pixels), 5, dtype=torch.float64), torch.ones(len(pixels), dtype=torch.float64)
+    rotations = roma.unitquat_to_rotmat(gaussians.wxyz.roll(-1, 1))
+    image, left = torch.zeros(len(pixels), 8, dtype=torch.float64), torch.ones(len(pixels), dtype=torch.float64)
 
     def pixel_of(point):
         return intrinsics[:2] @ point / point[2]
 
     for i in local[:, 2].argsort():
-        depth = local[i, 2:]
-        if depth <= 0.01:
+        depth, offset = local[i, 2:], pixels - pixel_of(local[i])
+        axes = pose[:3, :3] @ rotations[i] * gaussians.scales[i]
+        crosses_the_camera = axes[2, :2].square().sum() * 2 * (255 * gaussians.opacities[i]).log() >= depth**2
+        if depth <= 0.01 or (surfels and crosses_the_camera):
             continue
-        guarded = torch.cat([pixel_of(local[i]).clamp(-0.15 * size, 1.15 * size), torch.ones(1)])
-        jacobian = torch.autograd.functional.jacobian(pixel_of, depth * torch.linalg.solve(intrinsics, guarded))
-        axes = jacobian @ pose[:3, :3] @ roma.unitquat_to_rotmat(gaussians.wxyz[i].roll(-1)) * gaussians.scales[i]
-        offset = pixels - pixel_of(local[i])
-        distance = (offset @ torch.linalg.inv(axes @ axes.T + 0.3 * torch.eye(2).double()) * offset).sum(1)
+        if surfels:
+            system = torch.cat([axes[:, :2].expand(len(rays), 3, 2), -rays[..., None]], 2)
+            met = torch.linalg.solve(system, -local[i].expand_as(rays))
+            distance = torch.minimum(met[:, :2].square().sum(1), 2 * offset.square().sum(1))
+        else:
+            guarded = F.pad(pixel_of(local[i]).clamp(-0.15 * size, 1.15 * size), (0, 1), value=1)
+            flat = torch.func.jacrev(pixel_of)(depth * torch.linalg.solve(intrinsics, guarded)) @ axes
+            distance = (offset @ torch.linalg.inv(flat @ flat.T + 0.3 * torch.eye(2).double()) * offset).sum(1)
         alpha = (gaussians.opacities[i] * (-distance / 2).exp()).clamp_max(0.999)
         alpha = alpha * (alpha >= 1 / 255)
         weight, left = alpha * left, left * (1 - alpha)
-        image += (weight * (left > 1e-4))[:, None] * torch.cat([gaussians.colours[i], depth, torch.ones(1)])
-    return image.view(camera.height, camera.width, 5)
+        normal = rotations[i, :, 2] * -(axes[:, 2] @ local[i]).sign()
+        image = image + (weight * (left > 1e-4))[:, None] * torch.cat([gaussians.colours[i], depth, depth**0, normal])
+    return image.view(camera.height, camera.width, 8)
 
 
-@pytest.mark.parametrize(("count", "slab"), [(30, compositing.SLAB), (1500, compositing.SLAB), (1500, 900)])
-def test_render_equals_a_dense_twin(count, slab, monkeypatch):
-    monkeypatch.setattr(compositing, "SLAB", slab)
-    cameras = cameras_at([[0.1, -0.2, 0.3]], [[0.2, 0.1, -0.3]])
-    expected = dense_twin(cloud(count, count, torch.float64), cameras)
-    exact = render(cloud(count, count, torch.float64), cameras)
-    torch.testing.assert_close(exact.colour[0], expected[..., :3], atol=1e-9, rtol=0)
-    torch.testing.assert_close(exact.alpha[0], expected[..., 4], atol=1e-9, rtol=0)
-    torch.testing.assert_close((exact.depth * exact.alpha)[0], expected[..., 3], atol=1e-8, rtol=0)
-    assert (render(cloud(count, count, torch.float32), cameras).colour[0] - expected[..., :3]).abs().mean() < 1e-5
+def drawn(gaussians, camera, surfels=False):
+    picture = draw(gaussians, camera, surfels=surfels, normals=True)
+    return torch.dstack([picture.channels, picture.depth * picture.alpha, picture.alpha, picture.normals])
+
+
+def with_gradients(renderer, gaussians, camera, surfels):
+    """The image, and the gradients of a random sum of it with respect to the Gaussians and the camera."""
+    parts = (*vars(gaussians).values(), camera.world_to_camera[:, :3], camera.intrinsics[0].diagonal()[:2])
+    leaves = [part.to(gaussians.means).clone().requires_grad_() for part in parts]
+    means, scales, wxyz, opacities, colours, pose, focal = leaves
+    camera = replace(
+        camera,
+        world_to_camera=torch.cat([pose, camera.world_to_camera[:, 3:].to(pose)], 1),
+        intrinsics=camera.intrinsics.to(focal) * F.pad(focal / focal.detach(), (0, 1), value=1)[:, None],
+    )
+    image = renderer(Gaussians(means, scales, F.normalize(wxyz), opacities, colours), camera, surfels)
+    pull = torch.randn(image.shape, generator=torch.Generator().manual_seed(0)).to(image)
+    return [part.cpu().double() for part in (image.detach(), *torch.autograd.grad(image, leaves, pull))]
+
+
+TILTED = cameras_at([[0.1, -0.2, 0.3]], [[0.2, 0.1, -0.3]])
+
+
+@pytest.mark.parametrize("surfels", [False, True])
+@pytest.mark.parametrize("count", [30, 900])
+def test_pictures_and_gradients_equal_a_dense_twin(count, surfels, monkeypatch):
+    expected = with_gradients(dense_twin, cloud(count, count, torch.float64), TILTED, surfels)
+    for slab in (tiles.SLAB, 900):
+        monkeypatch.setattr(tiles, "SLAB", slab)
+        found = with_gradients(drawn, cloud(count, count, torch.float64), TILTED, surfels)
+        torch.testing.assert_close(found[0], expected[0], atol=1e-8, rtol=0)
+        torch.testing.assert_close(found[1:], expected[1:], atol=1e-6, rtol=1e-6)
+    rounded = with_gradients(drawn, cloud(count, count, torch.float32), TILTED, surfels)
+    for found, truth in zip(rounded, expected, strict=True):
+        assert (found - truth).norm() < 1e-3 * truth.norm()
+
+
+def test_render_gives_the_twins_colour_depth_and_alpha():
+    expected, found = (way(cloud(30, 1, torch.float64), TILTED) for way in (dense_twin, render))
+    found = torch.dstack([found.colour[0], (found.depth * found.alpha)[0], found.alpha[0]])
+    torch.testing.assert_close(found, expected[..., :5], atol=1e-9, rtol=0)
+
+
+def test_any_channels_are_blended_like_colours():
+    gaussians, mixing = cloud(100, 2, torch.float64), torch.linspace(-2, 3, 33).double().view(3, 11)
+    wide = draw(gaussians, TILTED, gaussians.colours @ mixing)
+    torch.testing.assert_close(wide.channels, draw(gaussians, TILTED).channels @ mixing)
 
 
 def test_a_splat_lands_on_the_pixel_whose_centre_it_projects_to():
