@@ -42,11 +42,14 @@ def posed(actors: Actors, time: float) -> Gaussians:
 
 
 def bones_at(actors: Actors, time: float) -> Motions:
-    """The B bones' motions at a fractional frame index, each a blend of its own at the two nearest frames."""
-    time = min(max(time, 0), len(actors.wxyz) - 1)
-    frames, share = [math.floor(time), math.ceil(time)], time % 1
-    duals = _duals(Motions(actors.wxyz[frames], actors.translations[frames])).transpose(0, 1)  # [B, 2, 8]
-    return _mixed(duals, duals.new_tensor([1 - share, share]))
+    """The B bones' motions at a fractional frame index, on the cubic through their own at the four nearest frames."""
+    count = len(actors.wxyz)
+    time = min(max(time, 0), count - 1)
+    first = max(0, min(math.floor(time) - 1, count - 4))
+    frames = sorted(range(first, min(first + 4, count)), key=lambda frame: abs(frame - time))
+    shares = [math.prod((time - other) / (frame - other) for other in frames if other != frame) for frame in frames]
+    duals = _duals(Motions(actors.wxyz[frames], actors.translations[frames])).transpose(0, 1)  # [B, 4, 8]
+    return _mixed(duals, duals.new_tensor(shares))
 
 
 def blend(motions: Motions, bones: Tensor, weights: Tensor) -> Motions:

@@ -49,12 +49,22 @@ def test_half_of_a_turn_about_a_joint_keeps_the_distance_from_it(sign):
 
 def test_between_frames_a_splat_follows_the_arc_and_turns_with_it():
     rest, pivot = splats(5), [3.0, -2.0, 1.0]
-    actors = on_one_bone(rest, turn_about(pivot, 0), turn_about(pivot, 20), turn_about(pivot, 100))
-    for time, degrees in [(-1, 0), (1, 20), (1.5, 60), (2, 100), (2.5, 100)]:
+    actors = on_one_bone(rest, turn_about(pivot, 20), turn_about(pivot, 100))
+    for time, degrees in [(-1, 20), (0, 20), (0.5, 60), (1, 100), (1.5, 100)]:
         turn, now = Rotation.from_euler("z", degrees, degrees=True), posed(actors, time)
         assert now.means.numpy() == pytest.approx(turn.apply(rest.means.numpy() - pivot) + pivot)
         expected = turn * Rotation.from_quat(rest.wxyz[:, [1, 2, 3, 0]])
         assert Rotation.from_quat(now.wxyz[:, [1, 2, 3, 0]]).as_matrix() == pytest.approx(expected.as_matrix())
+
+
+@pytest.mark.parametrize("time", [0.5, 2.25, 4.5])
+def test_between_frames_a_thrown_splat_stays_on_its_parabola(time):
+    def thrown(time):
+        return torch.tensor([1.0, 0, 0, 0]).double(), torch.tensor([time, time * (time - 5), 0]).double()
+
+    rest = splats(2)
+    actors = on_one_bone(rest, *map(thrown, range(6)))
+    assert torch.allclose(posed(actors, time).means, rest.means + thrown(time)[1])
 
 
 def test_the_blend_has_true_gradients():
