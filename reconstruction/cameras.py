@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+LEAST_TRAVEL = 0.02  # as a share of the distance to the scene: a camera that goes less far shows no depth
+
 
 @dataclass(frozen=True)
 class Cameras:

@@ -13,6 +13,7 @@ from .cameras import Cameras
 from .progress import Progress, silent
 
 SH_C0 = 0.28209479177387814  # the constant spherical harmonic: colour = 0.5 + SH_C0 * coefficient
+DOUBTFUL = 0.03  # the least confident share of the pixels, which the paper leaves out
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,7 @@ import cv2
 import numpy as np
 from torch import Tensor
 
-from .errors import SteerXError
-from .frames import as_bytes, evenly
+from .frames import as_bytes, check_clip, evenly
 from .progress import Progress, each, portion, silent
 from .tracking import find_corners, follow
 
@@ -60,10 +59,7 @@ class _Tracks:
 
 def follow_spans(frames: Tensor, progress: Progress = silent) -> list[Span]:
     """At most MOST_SPANS spans that cover frames [T, H, W, 3], from at most MOST_FRAMES of them."""
-    if frames.ndim != 4 or frames.shape[3] != 3 or 0 in frames.shape[1:]:
-        raise SteerXError(f"Frames must be RGB images [T, H, W, 3], not {list(frames.shape)}.")
-    if len(frames) < 2:
-        raise SteerXError(f"Geometry needs a clip of at least 2 frames, and this one has {len(frames)}.")
+    check_clip(frames)
     stretch = math.sqrt(np.clip(frames.shape[2] / frames.shape[1], 1 / 16, 16))
     size = round(SIDE * stretch), round(SIDE / stretch)
     chosen = evenly(len(frames), MOST_FRAMES)

@@ -8,6 +8,7 @@ import numpy as np
 import pycolmap
 from scipy.spatial.transform import Rotation
 
+from ..cameras import LEAST_TRAVEL
 from ..errors import NoParallaxError, SteerXError, TooDynamicError
 from ..progress import Progress, each, portion
 from .bundle import LEAST_POINTS, TOLERANCE, Bundle, adjust, locate, ransac_options, triangulate
@@ -19,7 +20,6 @@ LEAST_TURN = np.radians(4)  # a camera that only shifts does not show its focal 
 WINDOW = 10  # keyframes that are adjusted together while the map grows
 KEYFRAMES = 48  # about this many, unless the picture moves far
 CUT = 0.08  # the share of tracks that must last from each frame to the next
-LEAST_TRAVEL = 0.02  # as a share of the distance to the scene
 LEAST_RIGID = 0.2  # the share of tracks that must stand still, in nine frames of ten
 TOO_NEAR = "The camera does not travel far enough to measure depth."
 TOO_DYNAMIC = "Too much of the clip moves or changes shape for one still scene to explain it."
@@ -28,8 +28,8 @@ NO_FRAMES = np.empty(0, int)
 
 def solve_cameras(tracks: Tracks, progress: Progress) -> Bundle:
     """A pose for every frame, one focal length, and the points of the tracks that stand still."""
-    _check_unbroken(tracks)
-    keyframes = _keyframes(tracks)
+    check_unbroken(tracks)
+    keyframes = keyframes_of(tracks)
     bundle = _seed(tracks, keyframes, portion(progress, 0, 0.1))
     bundle = _grow(bundle, keyframes, portion(progress, 0.1, 0.6))
     for _ in each(range(3), portion(progress, 0.6, 0.9)):
@@ -42,7 +42,7 @@ def solve_cameras(tracks: Tracks, progress: Progress) -> Bundle:
     return bundle
 
 
-def _check_unbroken(tracks: Tracks) -> None:
+def check_unbroken(tracks: Tracks) -> None:
     for frame, ids in enumerate(tracks.ids):
         if len(ids) < 2 * LEAST_POINTS:
             raise SteerXError(f"Frame {frame} has too little texture to follow the camera through it.")
@@ -62,7 +62,7 @@ def _check_sound(bundle: Bundle) -> None:
         raise TooDynamicError(TOO_DYNAMIC)
 
 
-def _keyframes(tracks: Tracks) -> np.ndarray:
+def keyframes_of(tracks: Tracks) -> np.ndarray:
     """The frames between which the picture moves enough to matter, the first and the last included."""
 
     def motion(first: int, second: int) -> float:
@@ -137,12 +137,16 @@ def _grow(bundle: Bundle, keyframes: np.ndarray, progress: Progress) -> Bundle:
     return bundle
 
 
+def widest_turn(rotations: np.ndarray) -> float:
+    """The most, in radians, that cameras [N, 3, 3] pan or tilt from the first. A roll shows nothing of the lens."""
+    turns = Rotation.from_matrix(rotations @ rotations[0].T).as_rotvec()
+    return float(np.linalg.norm(turns[:, :2], axis=1).max())
+
+
 def _polish(bundle: Bundle, steps: int) -> Bundle:
     """Adjust everything. The focal length moves only if the camera turns, and only among those of real lenses."""
     frames = bundle.placed
-    rotations = Rotation.from_matrix(bundle.poses[frames, :, :3])
-    turns = (rotations * rotations[0].inv()).as_rotvec()[:, :2]  # a roll shows nothing of it either
-    turning = bool(np.linalg.norm(turns, axis=1).max() > LEAST_TURN)
+    turning = widest_turn(bundle.poses[frames, :, :3]) > LEAST_TURN
     adjusted = adjust(bundle, frames, NO_FRAMES, refine_focal=turning, steps=steps)
     if not PLAUSIBLE_FOCALS[0] < adjusted.focal / max(bundle.tracks.width, bundle.tracks.height) < PLAUSIBLE_FOCALS[1]:
         adjusted = adjust(bundle, frames, NO_FRAMES, refine_focal=False, steps=steps)

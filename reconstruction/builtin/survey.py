@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +10,15 @@ import torch
 from torch import Tensor
 
 from ..cameras import Cameras
-from ..errors import NoParallaxError, SteerXError
+from ..errors import NoParallaxError, SteerXError, TooDynamicError
+from ..frames import check_clip
 from ..parallax import camera_travels
 from ..progress import Progress, portion, silent
 from ..tracking import small_greys
-from .mapping import solve_cameras
-from .tracks import track_corners
+from .bundle import Bundle
+from .mapping import LEAST_RIGID, TOO_DYNAMIC, check_unbroken, solve_cameras
+from .tracks import Tracks, track_corners
+from .tripod import solve_tripod
 
 TRACKING_SIZE = 640
 SMALLEST_SIDE = 32
@@ -25,28 +29,57 @@ class Survey:
     """What the corners tell of a clip. Its unit of length is their median depth."""
 
     cameras: Cameras  # one for every frame
-    corner_depths: list[np.ndarray]  # T x [S], the z-depths of the corners that each frame sees
+    corner_depths: list[np.ndarray]  # T x [S], the z-depths of the corners that each frame sees; none from one spot
     rigid_share: float  # of the tracks, those that a still point explains
+
+    @property
+    def travels(self) -> bool:
+        return bool(self.corner_depths)
 
 
 def survey_clip(frames: Tensor, progress: Progress = silent) -> Survey:
-    """A camera for each of frames [T, H, W, 3]. Raises SteerXError, naming the cause, where there is none."""
-    count, height, width, _ = frames.shape
-    if count < 3:
-        raise SteerXError(f"A scene needs at least 3 frames, and this clip has {count}.")
-    if min(width, height) < SMALLEST_SIDE:
-        raise SteerXError(f"Frames of {width} x {height} are too small: each side needs {SMALLEST_SIDE} pixels.")
+    """A camera for each of frames [T, H, W, 3], if it plainly travels. Raises SteerXError, naming the cause, if not."""
+    check_frames(frames)
     if not camera_travels(frames, portion(progress, 0, 0.1)):
         raise NoParallaxError(
             "The camera stands still, only turns, or jumps too far between frames, so there is no depth to measure."
         )
     tracks = track_corners(small_greys(frames, TRACKING_SIZE), portion(progress, 0.1, 0.5))
-    bundle = solve_cameras(tracks, portion(progress, 0.5, 1))
+    return _of_bundle(solve_cameras(tracks, portion(progress, 0.5, 1)), frames)
 
+
+def survey_any_clip(frames: Tensor, moving: np.ndarray, progress: Progress = silent) -> Survey:
+    """The same, but the camera may also stay in one spot. Corners in the masks `moving` [T, h, w] have no say."""
+    tracks = track_corners(small_greys(frames, TRACKING_SIZE), portion(progress, 0, 0.4)).outside(moving)
+    check_unbroken(tracks)
+    if camera_travels(frames, portion(progress, 0.4, 0.5)):
+        with suppress(NoParallaxError):
+            return _of_bundle(solve_cameras(tracks, portion(progress, 0.5, 0.95)), frames)
+    tripod = solve_tripod(tracks, portion(progress, 0.95, 1))
+    if np.quantile(tripod.rigid_shares, 0.1) < LEAST_RIGID:
+        raise TooDynamicError(TOO_DYNAMIC)
+    poses = np.pad(tripod.rotations, ((0, 0), (0, 0), (0, 1)))
+    return Survey(_cameras(poses, tripod.focals, tracks, frames), [], float(tripod.rigid_shares.mean()))
+
+
+def check_frames(frames: Tensor) -> None:
+    check_clip(frames, least=3)
+    height, width = frames.shape[1:3]
+    if min(width, height) < SMALLEST_SIDE:
+        raise SteerXError(f"Frames of {width} x {height} are too small: each side needs {SMALLEST_SIDE} pixels.")
+
+
+def _of_bundle(bundle: Bundle, frames: Tensor) -> Survey:
     depths = [bundle.seen_points(frame) @ pose[2, :3] + pose[2, 3] for frame, pose in enumerate(bundle.poses)]
     unit = np.median(np.concatenate(depths))
-    world_to_camera = torch.eye(4).repeat(count, 1, 1)
-    world_to_camera[:, :3] = torch.from_numpy(bundle.poses / [1, 1, 1, unit])
-    intrinsics = torch.from_numpy(bundle.intrinsics).float().repeat(count, 1, 1)
-    cameras = Cameras(world_to_camera, intrinsics, tracks.width, tracks.height).resized(width, height)
+    cameras = _cameras(bundle.poses / [1, 1, 1, unit], np.full(len(frames), bundle.focal), bundle.tracks, frames)
     return Survey(cameras, [depth / unit for depth in depths], float(bundle.rigid_shares.mean()))
+
+
+def _cameras(poses: np.ndarray, focals: np.ndarray, tracks: Tracks, frames: Tensor) -> Cameras:
+    """Poses [T, 3, 4] and focal lengths [T], in the pixels of the tracks, as cameras of the frames' size."""
+    world_to_camera = torch.eye(4).repeat(len(poses), 1, 1)
+    world_to_camera[:, :3] = torch.from_numpy(poses)
+    lenses = [[[focal, 0, tracks.width / 2], [0, focal, tracks.height / 2], [0, 0, 1]] for focal in focals.tolist()]
+    cameras = Cameras(world_to_camera, torch.tensor(lenses), tracks.width, tracks.height)
+    return cameras.resized(frames.shape[2], frames.shape[1])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -38,6 +38,15 @@ class Tracks:
         """The pixels [S, 2] in each of two frames of the tracks that both see."""
         _, a, b = np.intersect1d(self.ids[first], self.ids[second], assume_unique=True, return_indices=True)
         return self.pixels[first][a], self.pixels[second][b]
+
+    def outside(self, masks: np.ndarray) -> Tracks:
+        """The tracks without their sightings in masks [T, h, w] of any size."""
+        scale = np.divide(masks.shape[1:], (self.height, self.width))
+        clear = [
+            ~mask[tuple((seen[:, ::-1] * scale).astype(int).T)] for mask, seen in zip(masks, self.pixels, strict=True)
+        ]
+        ids, pixels = ([row[kept] for row, kept in zip(part, clear, strict=True)] for part in (self.ids, self.pixels))
+        return replace(self, ids=ids, pixels=pixels)
 
 
 def track_corners(greys: np.ndarray, progress: Progress) -> Tracks:

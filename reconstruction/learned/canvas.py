@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
 from ..errors import SteerXError
+from ..frames import check_clip
 
 SMALLEST_SIDE = 16
 
@@ -25,8 +26,7 @@ class Canvas:
     @staticmethod
     def of(frames: Tensor, longest: int, patch: int) -> Canvas:
         """For frames [T, H, W, 3], shrunk or enlarged until their longer side is `longest`."""
-        if frames.ndim != 4 or frames.shape[3] != 3 or 0 in frames.shape:
-            raise SteerXError(f"Frames must be RGB images [T, H, W, 3], not {list(frames.shape)}.")
+        check_clip(frames, least=1)
         height, width = (round(side * longest / max(frames.shape[1:3])) for side in frames.shape[1:3])
         if min(width, height) < SMALLEST_SIDE:
             raise SteerXError(

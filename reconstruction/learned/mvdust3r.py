@@ -15,7 +15,7 @@ from ..networks.croco import PATCH
 from ..networks.mvdust3r import PATHS, MvDust3r, PixelGaussians
 from ..placement import Placed
 from ..progress import Progress, portion, silent
-from ..scene import Gaussians, Scene, Views
+from ..scene import DOUBTFUL, Gaussians, Scene, Views
 from .between import fill_between
 from .canvas import Canvas
 from .lifting import lift
@@ -24,7 +24,6 @@ from .pointmaps import Grid, Points, centred_cameras, fit_focal, sound_depth
 from .selection import enough_frames, only
 
 SCALES = (1e-4, 0.004)  # the range to which the authors clamp in training
-DOUBTFUL = 0.03  # the least confident share of the points, which the authors drop
 SAMPLES = 512  # points of each view that place its camera
 WORKING_MEMORY = 2 * 2**30
 

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from ...reconstruction.cameras import Cameras
 from ...reconstruction.errors import NoParallaxError, SteerXError
-from ...reconstruction.frames import evenly
+from ...reconstruction.frames import check_clip, evenly
 from ...reconstruction.progress import Progress, silent
 from ...reconstruction.scene import Reconstructor
 from .score import Score
-from .timeline import check_clip, over_time
+from .timeline import over_time
 from .travel import scene_depth, travels
 
 Move = Literal["orbit", "slide", "forward", "backward"]

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ...reconstruction.scene import Views
+from ...reconstruction.scene import DOUBTFUL, Views
 from .comparison import Comparison, shrunk
 from .score import Score
 from .timeline import over_time
 
 LOWEST = -7.0  # the value of a clip without parallax, and of views that do not overlap
 NOISE = 0.02  # of the features: no error counts as smaller
-DOUBTFUL = 0.03  # the least confident share of the pixels, which is left out as in the paper
 ENOUGH_OVERLAP = 0.6  # the share of a view that others must show; with less its value fades to LOWEST
 SUBJECT = 0.15  # the share of a view that may be masked as moving before the mask stops excusing it
 MASKED_COST = 0.5  # of masking a whole view

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...reconstruction.cameras import Cameras
 from ...reconstruction.errors import NoParallaxError, SteerXError, TooDynamicError
 from ...reconstruction.features import Features
-from ...reconstruction.frames import evenly
+from ...reconstruction.frames import check_clip, evenly
 from ...reconstruction.learned.canvas import Canvas
 from ...reconstruction.progress import Progress, portion, silent
 from ...reconstruction.scene import Reconstructor, Views
@@ -21,7 +21,7 @@ from .grading import beyond_repair, graded, without_parallax
 from .held_out import render_held_out
 from .merits import sharpness_merit, subject_merit, travel_merit
 from .score import Score
-from .timeline import check_clip, other_views
+from .timeline import other_views
 from .travel import scene_depth, travels
 
 

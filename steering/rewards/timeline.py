@@ -6,13 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...reconstruction.errors import SteerXError
-
-
-def check_clip(frames: Tensor) -> None:
-    if frames.ndim != 4 or frames.shape[3] != 3 or len(frames) < 2 or 0 in frames.shape:
-        raise SteerXError(f"A reward needs at least 2 frames, as RGB images [T, H, W, 3], not {list(frames.shape)}.")
-
 
 def other_views(count: int) -> list[list[int]]:
     """The sources of each of `count` views: all but itself. Fewer would rank clips differently."""

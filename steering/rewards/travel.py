@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
-from ...reconstruction.cameras import Cameras
+from ...reconstruction.cameras import LEAST_TRAVEL, Cameras
 from ...reconstruction.scene import Views
 
-LEAST_TRAVEL = 0.02  # as a share of the scene's depth
 GRID = 24  # parallax is measured on this many cells a side, which averages out the noise of depth
 FAINT = 0.005  # parallax is averaged in logs above this, and linearly below
 
