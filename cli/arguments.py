@@ -5,9 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from ..reconstruction.export.formats import FORMATS
+from ..reconstruction.flight import PATHS, Flight
 from ..reconstruction.shelf import FEATURES
 from ..steering.search.strategies import STRATEGIES
 from ..steering.steer import MOST_PARTICLES, Steering
+
+DEFAULT = "(default: %(default)s)"
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,16 +31,16 @@ def within(kind: type, least: float, most: float) -> Callable[[str], float]:
 def parser() -> Parser:
     root = Parser(prog="steerx", description="Steer a video model by geometry, and lift clips to Gaussian splats.")
     commands = root.add_subparsers(dest="command", required=True)
-    generate, score, lift, render = (
+    generate, score, lift, render, export = (
         commands.add_parser(name, help=purpose, description=purpose)
         for name, purpose in [
             ("generate", "make a steered video, its report and its splat from a prompt"),
             ("score", "judge how rigid the scenes of clips are; higher is better"),
             ("lift", "turn a clip into cameras, depth and a splat"),
-            ("render", "draw a saved scene along its camera path"),
+            ("render", "draw a saved scene along its camera path, on an orbit, or from one place"),
+            ("export", "add files for other tools to a saved scene's folder"),
         ]
     )
-    default = "(default: %(default)s)"
     own, clip = "(default: the model's own)", "a video file or a folder of images"
 
     generate.add_argument("prompt", metavar="PROMPT")
@@ -45,7 +49,7 @@ def parser() -> Parser:
     generate.add_argument("--seed", type=within(int, 0, 2**64 - 1), default=0, metavar="N", help="(default: 0)")
     generate.add_argument("--steps", type=within(int, 1, 1000), metavar="N", help=own)
     generate.add_argument("--cfg", type=within(float, 0, 100), metavar="X", help=f"guidance scale {own}")
-    generate.add_argument("--strategy", choices=STRATEGIES, default=Steering.strategy, help=default)
+    generate.add_argument("--strategy", choices=STRATEGIES, default=Steering.strategy, help=DEFAULT)
     generate.add_argument(
         "--particles",
         type=within(int, 1, MOST_PARTICLES),
@@ -61,41 +65,66 @@ def parser() -> Parser:
     score.add_argument("--json", action="store_true", help="print a list of clip, score, verdict and curve")
     lift.add_argument("clip", metavar="CLIP", type=Path, help=clip)
 
-    render.add_argument("scene", metavar="DIR", type=Path, help="a folder that generate or lift wrote")
+    for command in (render, export):
+        command.add_argument("scene", metavar="DIR", type=Path, help="a folder that generate or lift wrote")
     render.add_argument("--out", required=True, type=Path, metavar="FOLDER_OR_MP4")
     render.add_argument(
-        "--frames", type=within(int, 1, 10_000), metavar="N", help="(default: as many as were recorded)"
+        "--frames", type=within(int, 1, 10_000), default=0, metavar="N", help="(default: as many as were recorded)"
     )
     render.add_argument("--fps", type=within(float, 1, 240), default=16, metavar="X", help="of an MP4 (default: 16)")
+    render.add_argument("--path", choices=PATHS, default=Flight.path, help=f"of the camera {DEFAULT}")
+    sweep = f"an orbit's whole sweep; positive goes to the right {DEFAULT}"
+    render.add_argument("--degrees", type=within(float, -360, 360), default=Flight.degrees, metavar="X", help=sweep)
+    render.add_argument("--freeze", action="store_true", help="stop a 4D scene's time at the moment")
+    moment = (
+        f"the view of an orbit or a fixed camera, and frozen time, from the first frame (0) to the last (1) {DEFAULT}"
+    )
+    render.add_argument("--moment", type=within(float, 0, 1), default=Flight.moment, metavar="X", help=moment)
+    render.add_argument("--layer", choices=["colour", "depth", "unseen"], default="colour", help=DEFAULT)
+
+    formats = " ".join(f"{name} writes {kind.purpose}" for name, kind in FORMATS.items())
+    export.add_argument("formats", metavar="FORMAT", nargs="+", choices=FORMATS, help=formats)
+    export.add_argument("--overwrite", action="store_true", help="replace earlier files of these formats")
+    for command in (generate, lift):
+        command.add_argument("--export", metavar="FORMAT", nargs="+", choices=FORMATS, default=[], help=formats)
 
     for command in (generate, lift):
         command.add_argument("--out", required=True, type=Path, metavar="DIR")
     for command in (generate, lift, render):
         command.add_argument("--overwrite", action="store_true", help="replace earlier results")
     for command in (generate, score):
-        command.add_argument(
-            "--camera", choices=["moving", "still"], default="moving", help="the camera that you want (default: moving)"
-        )
-        command.add_argument(
-            "--reward", choices=["rigidity", "gs-met3r", "dyn-met3r"], default="rigidity", help=default
-        )
-        command.add_argument(
-            "--features", choices=FEATURES, default="dinov2-small", help=f"for a MEt3R reward {default}"
-        )
-    for command in (generate, score, lift):
-        command.add_argument(
-            "--reconstructor",
-            choices=["built-in", "mv-dust3r", "monst3r"],
-            default="built-in",
-            help=f"for lifting and for a MEt3R reward; the last two are for non-commercial use only {default}",
-        )
-        command.add_argument(
-            "--weights",
-            type=Path,
-            default=Path("~/.cache/steerx"),
-            metavar="DIR",
-            help=f"where weights lie or are downloaded to {default}",
-        )
-    for command in (generate, score, lift, render):
-        command.add_argument("--device", help="a torch device, such as cpu or cuda:1 (default: a GPU if there is one)")
+        add_reward_options(command)
+    add_reconstructor_options(lift)
+    for command in (lift, render):
+        add_device_option(command)
     return root
+
+
+def add_reward_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--camera", choices=["moving", "still"], default="moving", help="the camera that you want (default: moving)"
+    )
+    command.add_argument("--reward", choices=["rigidity", "gs-met3r", "dyn-met3r"], default="rigidity", help=DEFAULT)
+    command.add_argument("--features", choices=FEATURES, default="dinov2-small", help=f"for a MEt3R reward {DEFAULT}")
+    add_reconstructor_options(command)
+    add_device_option(command)
+
+
+def add_reconstructor_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--reconstructor",
+        choices=["built-in", "mv-dust3r", "monst3r"],
+        default="built-in",
+        help=f"for lifting and for a MEt3R reward; the last two are for non-commercial use only {DEFAULT}",
+    )
+    command.add_argument(
+        "--weights",
+        type=Path,
+        default=Path("~/.cache/steerx"),
+        metavar="DIR",
+        help=f"where weights lie or are downloaded to {DEFAULT}",
+    )
+
+
+def add_device_option(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--device", help="a torch device, such as cpu or cuda:1 (default: a GPU if there is one)")
