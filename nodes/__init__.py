@@ -1,19 +1,24 @@
 """The node list. Saved workflows hold these ids, their socket names and their widget order."""
 
 from .base import Node
+from .fit import FitSplats
 from .learned import DepthAnything, Monst3r, MvDust3r
 from .load import EmptyLatent, LoadFeatures, LoadVideoModel
 from .reconstruct import BuiltinReconstructorNode, Reconstruct
 from .reward import CameraMotionReward, CombineRewards, DynMet3rReward, GsMet3rReward, RigidityReward
 from .sample import KSampler, PaperSettings, ReadReport, SamplerCustom
-from .scene import Render, SaveScene, SceneToSplat
+from .scene import Preview, Render, SceneToSplat
+from .scene_files import LoadScene, SaveScene
 from .score import ScoreClips
+from .stages import StageCustom, StageNode
 
 NODE_CLASS_MAPPINGS: dict[str, type[Node]] = {
     "SteerXLoadVideoModel": LoadVideoModel,
     "SteerXEmptyLatent": EmptyLatent,
     "SteerXKSampler": KSampler,
     "SteerXSamplerCustom": SamplerCustom,
+    "SteerXStage": StageNode,
+    "SteerXStageCustom": StageCustom,
     "SteerXPaperSettings": PaperSettings,
     "SteerXReport": ReadReport,
     "SteerXRigidityReward": RigidityReward,
@@ -28,8 +33,11 @@ NODE_CLASS_MAPPINGS: dict[str, type[Node]] = {
     "SteerXMonST3RReconstructor": Monst3r,
     "SteerXDepthAnything3Reconstructor": DepthAnything,
     "SteerXReconstruct": Reconstruct,
+    "SteerXFitSplats": FitSplats,
     "SteerXRender": Render,
+    "SteerXPreview": Preview,
     "SteerXSaveScene": SaveScene,
+    "SteerXLoadScene": LoadScene,
     "SteerXSceneToSplat": SceneToSplat,
 }
 NODE_DISPLAY_NAME_MAPPINGS = {name: f"SteerX {node.TITLE}" for name, node in NODE_CLASS_MAPPINGS.items()}

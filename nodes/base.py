@@ -10,6 +10,7 @@ from ..reconstruction.errors import explained
 
 REWARD, RECONSTRUCTOR, SCENE = "STEERX_REWARD", "STEERX_RECONSTRUCTOR", "STEERX_SCENE"
 REPORT, SETTINGS, FEATURES = "STEERX_REPORT", "STEERX_SETTINGS", "STEERX_FEATURES"
+STAGES = "STEERX_STAGES"
 
 Input = tuple[str | list[str], dict[str, Any]]
 Inputs = dict[str, dict[str, Input]]

@@ -1,74 +1,48 @@
-"""A steered run on ComfyUI's noise, guider, sampler and VAE."""
+"""A steered run on ComfyUI's noise, guiders, sampler and VAE."""
 
-import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from torch import Tensor
-
-from ..reconstruction.errors import SteerXError
+from ..reconstruction.progress import Progress, portion
 from ..steering.judge import Judge
 from ..steering.report import Report
 from ..steering.rewards.score import Reward
 from ..steering.steer import Steering, steer
 from . import host
+from .job import Job
+from .latents import Latent, joined, video_of
+from .looks import decoder
 from .replay import GuiderHost
 from .reward import or_rigidity
 
-Latent = dict[str, Any]  # ComfyUI's LATENT
 
-
-def steer_guider(
-    noise: Any,
-    guider: Any,
-    sampler: Any,
-    sigmas: Tensor,
-    latent: Latent,
-    vae: Any,
-    reward: Reward | None,
-    steering: Steering,
-) -> tuple[Latent, Latent, Report]:
-    """The winner, its last clean prediction, and the report."""
-    app = host.current()
-    latent = app.fitted(guider.model_patcher, latent)
-    if len(sigmas) < 2:  # no step is taken, so there is nothing to choose
+def steer_job(
+    job: Job, vae: Any, preview_vae: Any, reward: Reward | None, steering: Steering
+) -> tuple[Latent, Latent, tuple[Report, ...]]:
+    """The winners, their last clean predictions, and the report of each search."""
+    app, guider = host.current(), job.stretches[0].guider
+    job = replace(job, latent=app.fitted(guider.model_patcher, job.latent))
+    if job.stretches[0].last < 0:  # no step is taken, so there is nothing to choose
         steering = Steering(steering.strategy, 1)
-    if steering.particles > 1:
-        check_video(video_of(latent["samples"]), vae)
-
+    searching = steering.particles > 1
+    decode = decoder(guider, job.latent["samples"], vae, preview_vae) if searching else vae.decode
+    judge = Judge(decode, or_rigidity(reward), app.cancels())
     monitor = app.monitor(guider.model_patcher)
-    replay = GuiderHost(guider, sampler, sigmas, latent, partial(noise_of, noise, latent), monitor.preview)
-    judge = Judge(partial(decode, vae), or_rigidity(reward), app.cancels())
-    winner, report = steer(replay, judge, steering, noise.seed, monitor.progress)
-    output = latent | {"samples": winner.output.to(app.output_device())}
-    return output, latent | {"samples": replay.denoised(winner)}, report
+    items = job.items() if searching else [job]
+    mends_mask = searching and len(job.stretches) > 1 and job.latent.get("noise_mask") is not None
 
-
-def noise_of(noise: Any, latent: Latent, seed: int) -> Any:
-    """The user's kind of noise, from another seed."""
-    if seed != noise.seed:
-        noise = copy.copy(noise)
-        noise.seed = seed
-    return noise.generate_noise(latent)
-
-
-def video_of(samples: Any) -> Tensor:
-    """Models with sound hold the video first in a nested latent."""
-    return samples.unbind()[0] if samples.is_nested else samples
-
-
-def decode(vae: Any, samples: Any) -> Tensor:
-    return vae.decode(video_of(samples)).flatten(0, -4)
-
-
-def check_video(samples: Tensor, vae: Any) -> None:
-    if samples.ndim != 5 or samples.shape[2] < 2:
-        raise SteerXError(
-            "steering needs a latent with a time axis, but this one holds a single image or a batch of them"
+    def search(item: Job, progress: Progress) -> tuple[Any, Any, Report]:
+        replay = GuiderHost(item, monitor.preview, mends_mask)
+        winner, report = steer(replay, judge, steering, item.noise.seed, progress)
+        seedless = (
+            getattr(report, "stock_seed", None) not in (None, item.noise.seed) and not video_of(item.noise_of(0)).any()
         )
-    if len(samples) > 1:
-        raise SteerXError(
-            f"steering takes one video at a time, but this latent holds {len(samples)}; set its batch size to 1"
-        )
-    if vae.latent_channels != samples.shape[1] or vae.latent_dim != 3:
-        raise SteerXError(f"this VAE does not fit the model, which needs a video VAE of {samples.shape[1]} channels")
+        if hasattr(report, "stock_seed") and (mends_mask or seedless):  # DisableNoise takes no seed
+            report = replace(report, stock_seed=None)
+        return winner.output.to(app.output_device()), replay.denoised(winner), report
+
+    share = partial(portion, monitor.progress)
+    results = [search(item, share(i / len(items), (i + 1) / len(items))) for i, item in enumerate(items)]
+    outputs, predictions, reports = zip(*results, strict=True)
+    return job.latent | {"samples": joined(outputs)}, job.latent | {"samples": joined(predictions)}, reports

@@ -1,14 +1,15 @@
 """The search's host inside ComfyUI: it pauses, resumes and forks any guider and sampler, without knowing either.
 
-Each stretch of a particle's run is one ordinary `guider.sample` call, which ends early at a checkpoint. To go on, the
+Each leg of a particle's run is one ordinary `guider.sample` call, which ends early at a checkpoint. To go on, the
 sampler starts again and is served from the particle's tape until that runs out. This rebuilds its history and its
-random state exactly, for no model call; and between calls ComfyUI is free to swap models.
+random state exactly, for no model call; and between calls ComfyUI is free to swap models. From one stage to the next
+a particle passes as it would between two stock nodes.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,30 +17,46 @@ import torch
 from torch import Tensor
 
 from ..reconstruction.errors import SteerXError
-from ..reconstruction.progress import Progress
+from ..reconstruction.progress import Progress, portion
+from . import host
+from .caches import Caches, CacheState
+from .job import Job, derived
+from .stages import Stretch
 from .tape import Echo, Recording, Taped
 
 
 @dataclass(frozen=True)
 class Moment:
-    """Where a sampler was paused. Tensors are on the CPU, in the model's space."""
+    """Where a sampler was paused, or ended its stage. Tensors are on the CPU, in the model's space."""
 
     calls: int  # the length of the tape then
     x: Tensor
     x0: Tensor
+    caches: CacheState = field(default_factory=CacheState)
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a particle's sampler is started, and the model calls that it has made since."""
+
+    stage: int = 0
+    first: int = 0  # the step at which it starts
+    handed: Any = None  # the last stage's output, which it takes as its latent, with no noise
+    origin: Tensor | None = None  # or what it starts from, in the model's space, while the latent stays the user's
+    fresh: int | None = None  # of a fork: the seed of the noise that is added to the origin
+    inherited: Moment | None = None  # of a copy: where it takes over its parent's noisy latent
+    tape: tuple[Recording, ...] = ()
 
 
 @dataclass(frozen=True)
 class Particle:
     noise_seed: int
     seed: int  # of the noise that the sampler adds as it goes
-    first: int = 0  # the step at which its sampler starts
-    origin: Tensor | None = None  # of a fork: the x0 that it noises afresh
-    inherited: Moment | None = None  # of a copy: where it takes over its parent's noisy latent
-    tape: tuple[Recording, ...] = ()
+    forked: bool = False
+    run: Run = Run()
     step: int = -1
     pause: Moment | None = None
-    output: Any = None  # in the VAE's space: x0 while paused, and the sample at the end
+    output: Any = None  # in the VAE's space: x0 while paused, and the sample at the end of a stage
     last_x0: Any = None  # as the guider last showed it
 
 
@@ -49,48 +66,82 @@ class Paused(BaseException):
 
 @dataclass
 class GuiderHost:
-    guider: Any
-    sampler: Any
-    sigmas: Tensor
-    latent: dict[str, Any]
-    noise: Callable[[int], Any]  # from a seed
+    job: Job
     preview: Callable[[Any], None]
+    mends_mask: bool = False  # a stock chain takes a stage's noisy output for what the mask keeps; this does not
+
+    @property
+    def stretches(self) -> list[Stretch]:
+        return self.job.stretches
+
+    @property
+    def stages(self) -> list[int]:
+        return [stretch.first for stretch in self.stretches[1:]]
 
     @cached_property
     def noise_levels(self) -> list[float]:
-        scaling = self.guider.model_patcher.get_model_object("model_sampling").noise_scaling
-        shares = [
-            [float(scaling(sigma, torch.tensor([noise]), torch.tensor([1 - noise]))) for noise in (1.0, 0.0)]
-            for sigma in self.sigmas[:-1].cpu()
-        ]
-        return [noise / (noise + signal) for noise, signal in shares]
+        levels = []
+        for stretch in self.stretches:
+            scaling = stretch.guider.model_patcher.get_model_object("model_sampling").noise_scaling
+            for sigma in stretch.sigmas[:-1].cpu():
+                noise, signal = (float(scaling(sigma, torch.tensor([n]), torch.tensor([1 - n]))) for n in (1.0, 0.0))
+                levels.append(noise / (noise + signal))
+        return levels
 
     @cached_property
     def stochastic(self) -> bool:
         """Found by trial, as it hangs on the sampler's options too: two seeds from one start, with no model call."""
-        trials = [Trial(self.sampler), Trial(self.sampler)]
+        whole = replace(self.stretches[0], last=self.stretches[-1].last)
+        trials = [Trial(self.job.sampler), Trial(self.job.sampler)]
         for seed, trial in enumerate(trials):
-            self.sample(trial, 0, 2 * seed, None)
+            self.sample(whole, trial, Particle(0, 2 * seed), None)
         return not torch.equal(trials[0].path, trials[1].path)
 
-    def sample(self, sampler: Any, noise_seed: int, seed: int, callback: Callable[..., None] | None) -> Any:
+    def sample(self, stretch: Stretch, sampler: Any, particle: Particle, callback: Callable[..., None] | None) -> Any:
         # Making the noise here also leaves torch's own generator as the stock node leaves it.
-        return self.guider.sample(
-            self.noise(noise_seed),
-            self.latent["samples"],
+        noise, handed = self.job.noise_of(particle.noise_seed), particle.run.handed
+        return stretch.guider.sample(
+            noise if handed is None else noise * 0,
+            self.job.latent["samples"] if handed is None else handed,
             sampler,
-            self.sigmas.clone(),
-            denoise_mask=self.latent.get("noise_mask"),
+            stretch.sigmas.clone(),
+            denoise_mask=self.job.latent.get("noise_mask"),
             callback=callback,
             disable_pbar=True,
-            seed=seed,
+            seed=particle.seed,
         )
 
     def start(self, seed: int) -> Particle:
         return Particle(seed, seed)
 
     def advance(self, particle: Particle, step: int, progress: Progress) -> Particle:
-        leg = Leg(self.sampler, particle, step if step < len(self.sigmas) - 2 else None)
+        began = particle.step
+        if step < 0:  # a schedule of no steps
+            return self.leg(particle, step, progress)
+        while particle.step < step:
+            if particle.step == self.stretches[particle.run.stage].last:
+                particle = self.handed_over(particle)
+            stop = min(step, self.stretches[particle.run.stage].last)
+            shares = [(reached - began) / (step - began) for reached in (particle.step, stop)]
+            particle = self.leg(particle, stop, portion(progress, *shares))
+        return particle
+
+    def handed_over(self, particle: Particle) -> Particle:
+        """The particle at the start of the next stage."""
+        stage = particle.run.stage + 1
+        run = Run(stage, particle.step + 1, handed=self.job.passed_on(particle.output))
+        if self.mends_mask and particle.pause:
+            run = replace(run, handed=None, origin=particle.pause.x)
+        seed = derived(particle.seed, "stage") if particle.forked else self.stretches[stage].seed
+        return replace(particle, seed=seed, run=run, pause=None)
+
+    def leg(self, particle: Particle, step: int, progress: Progress) -> Particle:
+        """Run on within one stage. Its last step is run to the end, so that its model is not needed again."""
+        run = particle.run
+        stretch = self.stretches[run.stage]
+        lone = run.fresh is not None and run.first == stretch.last
+        sampler = host.current().for_one_step(self.job.sampler) if lone else self.job.sampler
+        leg = Leg(sampler, particle, stretch.first, step if step < stretch.last else None)
         last_x0 = particle.last_x0
 
         def on_step(reached: int, x0: Any, x: Any, total: int) -> None:
@@ -99,28 +150,33 @@ class GuiderHost:
             self.preview(x0)
             progress(min(max(reached - particle.step, 0) / (step - particle.step), 1))
 
-        output = self.sample(leg, particle.noise_seed, particle.seed, on_step)
+        output = self.sample(stretch, leg, particle, on_step).to("cpu")
         progress(1)
         last_x0 = None if last_x0 is None else last_x0.to("cpu")
-        return replace(
-            particle, tape=tuple(leg.tape), step=step, pause=leg.pause, output=output.to("cpu"), last_x0=last_x0
-        )
+        run = replace(run, tape=tuple(leg.tape)) if step < stretch.last else Run(run.stage)
+        return replace(particle, run=run, step=step, pause=leg.pause, output=output, last_x0=last_x0)
 
     def denoised(self, particle: Particle) -> Any:
         if particle.last_x0 is None:
             return particle.output
-        return self.guider.model_patcher.model.process_latent_out(particle.last_x0)
+        return self.stretches[particle.run.stage].guider.model_patcher.model.process_latent_out(particle.last_x0)
 
     def prediction(self, particle: Particle) -> Any:
-        """A schedule that stops short of zero leaves noise in the sample, which is no fault of its geometry."""
-        return particle.output if particle.pause or self.sigmas[-1] == 0 else self.denoised(particle)
+        """A stage that stops short of zero leaves noise in the sample, which is no fault of its geometry."""
+        stretch = self.stretches[particle.run.stage]
+        paused = particle.pause and particle.step < stretch.last
+        return particle.output if paused or stretch.sigmas[-1] == 0 else self.denoised(particle)
 
     def fork(self, particle: Particle, seed: int, renoise: bool) -> Particle:
         if particle.pause is None:  # a sampler that reports no steps cannot be paused, and has run to its end
             return Particle(seed, seed)
-        if renoise:
-            return Particle(particle.noise_seed, seed, particle.step + 1, particle.pause.x0, step=particle.step)
-        return replace(particle, seed=seed, inherited=particle.pause)
+        child, first = replace(particle, seed=seed, forked=True), particle.step + 1
+        if not renoise:
+            return replace(child, run=replace(particle.run, inherited=particle.pause))
+        stage = sum(start <= first for start in self.stages)
+        run = Run(stage, first, origin=particle.pause.x0, fresh=derived(seed, "fork"))
+        pause = replace(particle.pause, caches=CacheState())  # what its parent cached fits no other noise
+        return replace(child, run=run, pause=pause, output=self.prediction(particle))
 
 
 class StandIn:
@@ -148,12 +204,13 @@ class Trial(StandIn):
 
 
 class Leg(StandIn):
-    """Runs one particle on from where it was, to the step `stop` or to the end."""
+    """Runs one particle on from where it was, to the step `stop` or to the end of its stage."""
 
-    def __init__(self, sampler: Any, particle: Particle, stop: int | None) -> None:
+    def __init__(self, sampler: Any, particle: Particle, stage_start: int, stop: int | None) -> None:
         super().__init__(sampler)
-        self.particle, self.stop = particle, stop
-        self.tape = list(particle.tape)
+        self.run, self.stage_start, self.stop = particle.run, stage_start, stop
+        self.caches = particle.pause.caches if particle.pause else CacheState()
+        self.tape = list(particle.run.tape)
         self.pause: Moment | None = None
 
     def sample(
@@ -166,40 +223,51 @@ class Leg(StandIn):
         latent: Tensor,
         *rest: Any,
     ) -> Tensor:
-        particle, levels = self.particle, sigmas[:-1].cpu()
+        run = self.run
+        sigmas = sigmas[run.first - self.stage_start :]
+        levels = sigmas[:-1].cpu()
         taped = Taped(guider, extra_args, self.tape, record=self.stop is not None)
-        if particle.origin is not None:
-            noise = renoised(guider.inner_model.model_sampling, sigmas[particle.first], particle, latent)
+        caches = Caches(guider, extra_args["model_options"])
+        if run.origin is not None:
+            noise = noise_towards(run.origin, run.fresh, guider.inner_model.model_sampling, sigmas[0], latent)
+        latest: Tensor | None = None
 
         def on_step(_: int, x0: Tensor, x: Tensor, total: int) -> None:
-            if particle.inherited and taped.calls == particle.inherited.calls:
-                x.copy_(particle.inherited.x)  # the sampler goes on from this very tensor
-            if taped.calls <= len(particle.tape):
+            nonlocal latest
+            latest = x0
+            if run.inherited and taped.calls == run.inherited.calls:
+                x.copy_(run.inherited.x)  # the sampler goes on from this very tensor
+            if taped.calls <= len(run.tape):
                 return
             # Told by the noise level, since adaptive samplers count steps of their own.
-            step = particle.first + int((levels[particle.first :] - taped.sigma).abs().argmin())
-            callback(step, x0, x, len(levels))
+            step = run.first + int((levels - taped.sigma).abs().argmin())
+            callback(step, x0, x, run.first + len(levels))
             if self.stop is not None and step >= self.stop:
                 if x0.shape != latent.shape:
                     raise SteerXError(
                         "this sampler makes the video piece by piece, and cannot be paused: use best-of-n"
                     )
-                self.pause = Moment(taped.calls, x.to("cpu", copy=True), x0.to("cpu", copy=True))
+                self.pause = Moment(taped.calls, x.to("cpu", copy=True), x0.to("cpu", copy=True), caches.save())
                 raise Paused
 
+        caches.load(self.caches)
         try:  # uni_pc writes into its sigmas, hence the clone
-            return self.sampler.sample(
-                taped, sigmas[particle.first :].clone(), extra_args, on_step, noise, latent, *rest
-            )
+            result = self.sampler.sample(taped, sigmas.clone(), extra_args, on_step, noise, latent, *rest)
         except Paused:
             assert self.pause
             return self.pause.x0.to(noise.device, copy=True)
+        finally:
+            caches.clear()
+        if self.stop is None and latest is not None and latest.shape == latent.shape:
+            self.pause = Moment(taped.calls, result.to("cpu", copy=True), latest.to("cpu"))
+        return result
 
 
-def renoised(model_sampling: Any, sigma: Tensor, particle: Particle, latent: Tensor) -> Tensor:
-    """The noise that the sampler, mixing it with the user's latent, turns into the particle's origin noised afresh."""
-    assert particle.origin is not None
-    fresh = torch.randn(particle.origin.shape, generator=torch.Generator().manual_seed(particle.seed))
+def noise_towards(origin: Tensor, seed: int | None, model_sampling: Any, sigma: Tensor, latent: Tensor) -> Tensor:
+    """The noise that the sampler, mixing it with the user's latent, turns into `origin`, noised afresh if seeded."""
     zeros, ones = torch.zeros_like(latent), torch.ones_like(latent)
-    offset = model_sampling.noise_scaling(sigma, zeros.clone(), particle.origin.to(latent) - latent)
-    return fresh.to(latent) + offset / model_sampling.noise_scaling(sigma, ones, zeros)
+    offset = model_sampling.noise_scaling(sigma, zeros.clone(), origin.to(latent) - latent)
+    noise = offset / model_sampling.noise_scaling(sigma, ones, zeros)
+    if seed is None:
+        return noise
+    return noise + torch.randn(origin.shape, generator=torch.Generator().manual_seed(seed)).to(latent)

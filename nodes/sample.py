@@ -2,7 +2,8 @@
 
 import json
 import re
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -15,10 +16,16 @@ from ..steering.search.schedules import SCHEDULES
 from ..steering.search.strategies import STRATEGIES, Settings
 from ..steering.steer import MOST_PARTICLES, Steering
 from . import host
-from .base import REPORT, REWARD, SETTINGS, Inputs, Node, as_image, choice, integer, number, socket
-from .guided import Latent, steer_guider
+from .base import REPORT, REWARD, SETTINGS, STAGES, Inputs, Node, as_image, choice, integer, number, socket
+from .guided import steer_job
+from .job import Job
+from .latents import Latent
+from .stages import Stage, stretches
 
-LATENT_INPUT = socket("LATENT", "The video latent to denoise.")
+if TYPE_CHECKING:
+    from PIL import Image
+
+LATENT_INPUT = socket("LATENT", "The video latent to denoise. A batch is searched item by item.")
 STEERING_INPUTS = {
     "vae": socket("VAE", "The model's own VAE, to look at the candidates with."),
     "particles": integer(
@@ -36,8 +43,41 @@ STEERING_INPUTS = {
 OPTIONAL_INPUTS = {
     "reward": socket(REWARD, "How candidates are judged. Rigidity with a moving camera, if nothing is connected."),
     "settings": socket(SETTINGS, "For the steerx strategy. The paper's settings for 4D, if nothing is connected."),
+    "stages": socket(STAGES, "Further models that take over at later steps, such as Wan 2.2's low-noise one."),
+    "preview_vae": socket(
+        "VAE", "A tiny VAE, such as lighttaew2_1 or taehv, to look at the candidates with in place of vae."
+    ),
 }
 REPORT_TOOLTIP = "Every candidate, its score and its ancestry. The Report node turns it into an image and JSON."
+
+Reports = Report | tuple[Report, ...]  # a batch has one for each item
+
+
+def steered(
+    job: Job,
+    vae: Any,
+    particles: int,
+    strategy: str,
+    reward: Reward | None = None,
+    settings: Settings | None = None,
+    preview_vae: Any = None,
+) -> tuple[Latent, Latent, Reports]:
+    output, denoised, reports = steer_job(job, vae, preview_vae, reward, Steering(strategy, particles, settings))
+    return output, denoised, reports if len(reports) > 1 else reports[0]
+
+
+def pictured(reports: Reports) -> "Image.Image":
+    """The chart, or a batch's charts from top to bottom."""
+    from PIL import Image
+
+    from ..steering.chart import chart
+    from ..steering.evidence import PAPER
+
+    charts = [chart(report) for report in (reports if isinstance(reports, tuple) else [reports])]
+    image = Image.new("RGB", (max(each.width for each in charts), sum(each.height for each in charts)), PAPER)
+    for index, each in enumerate(charts):
+        image.paste(each, (0, sum(above.height for above in charts[:index])))
+    return image
 
 
 class KSampler(Node):
@@ -77,15 +117,17 @@ class KSampler(Node):
         negative: Any,
         latent_image: Latent,
         denoise: float,
+        stages: tuple[Stage, ...] = (),
         **steering: Any,
     ) -> dict[str, Any]:
         from .host import ksampler
 
-        guider = ksampler.guider(model, positive, negative, cfg)
-        sampler, sigmas = ksampler.sampler_and_sigmas(model, steps, sampler_name, scheduler, denoise)
-        result = SamplerCustom().run(ksampler.RandomNoise(seed), guider, sampler, sigmas, latent_image, **steering)
-        output, _, report = result["result"]
-        return result | {"result": (output | {"samples": ksampler.as_output(output["samples"])}, report)}
+        schedule = partial(ksampler.sigmas, steps, sampler_name, scheduler, denoise)
+        chain = stretches(ksampler.guider(model, positive, negative, cfg), schedule, stages)
+        job = Job(ksampler.RandomNoise(seed), ksampler.sampler(sampler_name), chain, latent_image, ksampler.as_output)
+        output, _, report = steered(job, **steering)
+        output |= {"samples": ksampler.as_output(output["samples"])}
+        return {"ui": host.current().show(pictured(report)), "result": (output, report)}
 
 
 class SamplerCustom(Node):
@@ -116,17 +158,11 @@ class SamplerCustom(Node):
         sampler: Any,
         sigmas: torch.Tensor,
         latent_image: Latent,
-        vae: Any,
-        particles: int,
-        strategy: str,
-        reward: Reward | None = None,
-        settings: Settings | None = None,
+        stages: tuple[Stage, ...] = (),
+        **steering: Any,
     ) -> dict[str, Any]:
-        from ..steering.chart import chart
-
-        steering = Steering(strategy, particles, settings)
-        result = steer_guider(noise, guider, sampler, sigmas, latent_image, vae, reward, steering)
-        return {"ui": host.current().show(chart(result[-1])), "result": result}
+        result = steered(Job(noise, sampler, stretches(guider, lambda model: sigmas, stages), latent_image), **steering)
+        return {"ui": host.current().show(pictured(result[-1])), "result": result}
 
 
 class PaperSettings(Node):
@@ -190,13 +226,15 @@ class ReadReport(Node):
     CATEGORY = "SteerX/Sample"
     RETURN_TYPES = ("IMAGE", "STRING")
     RETURN_NAMES = ("image", "json")
-    OUTPUT_TOOLTIPS = ("Every candidate at every checkpoint.", "The scores, the ancestry and the cost.")
+    OUTPUT_TOOLTIPS = (
+        "Every candidate at every checkpoint.",
+        "The scores, the ancestry and the cost. A list, for a batch.",
+    )
 
     @classmethod
     def INPUT_TYPES(cls) -> Inputs:
         return {"required": {"report": socket(REPORT, "From a SteerX sampler.")}}
 
-    def run(self, report: Report) -> tuple[torch.Tensor, str]:
-        from ..steering.chart import chart
-
-        return as_image(chart(report)), json.dumps(report.as_json(), indent=1)
+    def run(self, report: Reports) -> tuple[torch.Tensor, str]:
+        facts = [each.as_json() for each in report] if isinstance(report, tuple) else report.as_json()
+        return as_image(pictured(report)), json.dumps(facts, indent=1)

@@ -19,6 +19,8 @@ from .standalone import Monitor, Standalone
 
 TICKS = 1000
 RATIOS = ("downscale_ratio_spacial", "downscale_ratio_temporal")  # recent empty latents say what they were sized for
+# Given one step, these return their noise.
+NEED_TWO_STEPS = ("sample_unipc", "sample_unipc_bh2", "dpm_fast_function", "dpm_adaptive_function")
 
 
 class Bar(Monitor):
@@ -46,6 +48,10 @@ class ComfyUI(Standalone):
     def schedulers(self) -> list[str]:
         return comfy.samplers.KSampler.SCHEDULERS
 
+    def for_one_step(self, sampler: Any) -> Any:
+        name = getattr(getattr(sampler, "sampler_function", None), "__name__", None)
+        return comfy.samplers.sampler_object("euler") if name in NEED_TWO_STEPS else sampler
+
     def device(self) -> torch.device:
         return comfy.model_management.get_torch_device()
 
@@ -64,7 +70,7 @@ class ComfyUI(Standalone):
         return {key: value for key, value in latent.items() if key not in RATIOS} | {"samples": samples}
 
     def show(self, picture: Image) -> dict[str, Any]:
-        folder, name = Path(folder_paths.get_temp_directory()), f"steerx_{uuid.uuid4().hex}.png"
+        folder, name = self.temp_root(), f"steerx_{uuid.uuid4().hex}.png"
         folder.mkdir(parents=True, exist_ok=True)
         picture.save(folder / name, compress_level=1)
         # Sent as a preview too, since the last live preview would stay on the node and hide it.
@@ -77,6 +83,12 @@ class ComfyUI(Standalone):
         folders = [Path(folder) for kind in kinds for folder in folder_paths.get_folder_paths(kind)]
         dtype = torch.float16 if comfy.model_management.should_use_fp16(self.device()) else torch.float32
         return Shelf(folders, dtype, Managed, self.progress())
+
+    def input_root(self) -> Path:
+        return Path(folder_paths.get_input_directory())
+
+    def temp_root(self) -> Path:
+        return Path(folder_paths.get_temp_directory())
 
     def output_root(self) -> Path:
         return Path(folder_paths.get_output_directory())

@@ -8,6 +8,8 @@ import comfy.sample
 import comfy.samplers
 from torch import Tensor
 
+from ...reconstruction.errors import SteerXError
+
 
 @dataclass
 class RandomNoise:
@@ -24,9 +26,26 @@ def guider(model: Any, positive: Any, negative: Any, cfg: float) -> Any:
     return made
 
 
-def sampler_and_sigmas(model: Any, steps: int, name: str, scheduler: str, denoise: float) -> tuple[Any, Tensor]:
-    stock = comfy.samplers.KSampler(model, steps, model.load_device, name, scheduler, denoise, model.model_options)
-    return comfy.samplers.sampler_object(stock.sampler), stock.sigmas
+def guider_like(first: Any, model: Any, cfg: float) -> Any:
+    """A guider with the prompts of `first`, for another model."""
+    if type(first).predict_noise is not comfy.samplers.CFGGuider.predict_noise:
+        raise SteerXError("Stage follows a plain CFG or basic guider: for this one use Stage Custom")
+    if cfg != 1 and "negative" not in first.original_conds:
+        raise SteerXError("the sampler's guider has no negative prompt, so a Stage's cfg must be 1")
+    made = comfy.samplers.CFGGuider(model)
+    made.inner_set_conds({role: [[None, cond] for cond in conds] for role, conds in first.original_conds.items()})
+    made.set_cfg(cfg)
+    return made
+
+
+def sampler(name: str) -> Any:
+    return comfy.samplers.sampler_object(name)
+
+
+def sigmas(steps: int, name: str, scheduler: str, denoise: float, model: Any) -> Tensor:
+    return comfy.samplers.KSampler(
+        model, steps, model.load_device, name, scheduler, denoise, model.model_options
+    ).sigmas
 
 
 def as_output(samples: Any) -> Any:

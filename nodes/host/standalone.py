@@ -34,6 +34,10 @@ class Standalone:
     def schedulers(self) -> list[str]:
         return ["simple"]
 
+    def for_one_step(self, sampler: Any) -> Any:
+        """The sampler, or a plain one if it cannot take a lone step."""
+        return sampler
+
     def device(self) -> torch.device:
         return torch.device("cpu")
 
@@ -61,6 +65,12 @@ class Standalone:
     def shelf(self) -> Shelf:
         """Where weights are found, and how their networks are run."""
         return Shelf([Path("models/steerx")], torch.float32, OnDevice)
+
+    def input_root(self) -> Path:
+        return Path("input")
+
+    def temp_root(self) -> Path:
+        return Path("temp")
 
     def output_root(self) -> Path:
         return Path("output")

@@ -1,6 +1,7 @@
 """A real ComfyUI in this process, and Rooms in the layout of ComfyUI's own Wan."""
 
 import importlib
+import itertools
 import re
 import sys
 from types import SimpleNamespace
@@ -10,6 +11,9 @@ import torch
 from safetensors.torch import load_file
 
 from comfyui_steerx import NODE_CLASS_MAPPINGS
+from comfyui_steerx.nodes.job import Job
+from comfyui_steerx.nodes.replay import GuiderHost
+from comfyui_steerx.nodes.stages import stretches
 from comfyui_steerx.steering.models.loading import ROOMS
 from comfyui_steerx.steering.rewards.score import Score
 
@@ -107,3 +111,62 @@ def steering_inputs():
         return Score(float(frames.mean()))
 
     return {"vae": PlainVae(), "particles": 2, "strategy": "auto", "reward": brightness}
+
+
+@pytest.fixture
+def samplers(comfy):
+    assert len(comfy.samplers.KSampler.SAMPLERS) >= 42
+    return comfy.samplers.KSampler.SAMPLERS
+
+
+@pytest.fixture
+def stock(core, stock_inputs):
+    return lambda **changes: core.KSampler().sample(**stock_inputs | changes)[0]["samples"]
+
+
+@pytest.fixture
+def steered(node, stock_inputs, steering_inputs):
+    def run(**changes):
+        latent, report = node("SteerXKSampler", **stock_inputs | steering_inputs | changes)
+        return latent["samples"], report
+
+    return run
+
+
+@pytest.fixture
+def custom_inputs(comfy, core, stock_inputs):
+    def inputs(name="euler", **changes):
+        model = stock_inputs["model"]
+        return {
+            "noise": core.Noise_RandomNoise(5),
+            "guider": core.CFGGuider.execute(model, stock_inputs["positive"], stock_inputs["negative"], 2.0)[0],
+            "sampler": comfy.samplers.sampler_object(name),
+            "sigmas": core.BasicScheduler.execute(model, "simple", 10, 1.0)[0],
+            "latent_image": stock_inputs["latent_image"],
+        } | changes
+
+    return inputs
+
+
+@pytest.fixture
+def guider_host(custom_inputs):
+    def make(name, stages=(), **changes):
+        noise, guider, sampler, sigmas, latent = custom_inputs(name, **changes).values()
+        job = Job(noise, sampler, stretches(guider, lambda model: sigmas, stages), latent)
+        return GuiderHost(job, lambda x0: None)
+
+    return make
+
+
+@pytest.fixture
+def model_calls(tiny_model):
+    calls = []
+    hook = tiny_model.model.diffusion_model.register_forward_pre_hook(lambda _, inputs: calls.append(inputs[0]))
+    yield calls
+    hook.remove()
+
+
+@pytest.fixture
+def first_wins():
+    scores = itertools.count(0, -1)
+    return lambda frames, progress: Score(next(scores))

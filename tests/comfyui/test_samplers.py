@@ -7,71 +7,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from comfyui_steerx.nodes.guided import noise_of
-from comfyui_steerx.nodes.replay import GuiderHost
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.progress import silent
-from comfyui_steerx.steering.rewards.score import Score
 from comfyui_steerx.steering.search.strategies import STRATEGIES, Settings
 
 ADAPTIVE = {"dpm_fast", "dpm_adaptive"}  # they choose their own steps
-
-
-@pytest.fixture
-def samplers(comfy):
-    assert len(comfy.samplers.KSampler.SAMPLERS) >= 42
-    return comfy.samplers.KSampler.SAMPLERS
-
-
-@pytest.fixture
-def stock(core, stock_inputs):
-    return lambda **changes: core.KSampler().sample(**stock_inputs | changes)[0]["samples"]
-
-
-@pytest.fixture
-def steered(node, stock_inputs, steering_inputs):
-    def run(**changes):
-        latent, report = node("SteerXKSampler", **stock_inputs | steering_inputs | changes)
-        return latent["samples"], report
-
-    return run
-
-
-@pytest.fixture
-def custom_inputs(comfy, core, stock_inputs):
-    def inputs(name="euler", **changes):
-        model = stock_inputs["model"]
-        return {
-            "noise": core.Noise_RandomNoise(5),
-            "guider": core.CFGGuider.execute(model, stock_inputs["positive"], stock_inputs["negative"], 2.0)[0],
-            "sampler": comfy.samplers.sampler_object(name),
-            "sigmas": core.BasicScheduler.execute(model, "simple", 10, 1.0)[0],
-            "latent_image": stock_inputs["latent_image"],
-        } | changes
-
-    return inputs
-
-
-@pytest.fixture
-def guider_host(custom_inputs):
-    def make(name, **changes):
-        noise, guider, sampler, sigmas, latent = custom_inputs(name, **changes).values()
-        return GuiderHost(guider, sampler, sigmas, latent, lambda seed: noise_of(noise, latent, seed), lambda x0: None)
-
-    return make
-
-
-@pytest.fixture
-def model_calls(tiny_model):
-    calls = []
-    hook = tiny_model.model.diffusion_model.register_forward_pre_hook(lambda _, inputs: calls.append(inputs[0]))
-    yield calls
-    hook.remove()
-
-
-def first_wins():
-    scores = itertools.count(0, -1)
-    return lambda frames, progress: Score(next(scores))
 
 
 def test_one_particle_is_the_stock_ksampler_bit_for_bit(samplers, stock, steered):
@@ -89,9 +29,9 @@ def test_one_particle_is_the_stock_custom_sampler_bit_for_bit(samplers, core, no
             assert torch.equal(ours[index]["samples"], expected[index]["samples"]), name
 
 
-def test_a_particle_that_is_paused_and_kept_is_still_the_stock_run(samplers, stock, steered):
+def test_a_particle_that_is_paused_and_kept_is_still_the_stock_run(samplers, stock, steered, first_wins):
     for name in samplers:
-        samples, report = steered(sampler_name=name, reward=first_wins())
+        samples, report = steered(sampler_name=name, reward=first_wins)
         assert report.reward_calls >= 6
         assert torch.equal(samples, stock(sampler_name=name)), name
 
@@ -147,10 +87,10 @@ def test_a_fork_is_the_prediction_noised_afresh(guider_host, model_calls, tiny_m
     parent = host.advance(host.start(5), 6, silent)
     model_calls.clear()
     host.advance(host.fork(parent, 8, renoise=True), 7, silent)
-    sigma, x0 = host.sigmas[7], tiny_model.model.process_latent_in(host.prediction(parent))
+    sigma, x0 = host.stretches[0].sigmas[7], tiny_model.model.process_latent_in(host.prediction(parent))
     noise = ((model_calls[0][0] - (1 - sigma) * x0) / sigma).flatten()
     assert abs(noise.mean()) < 0.04 and abs(noise.std() - 1) < 0.03
-    for other in (x0, start["samples"], host.noise(5)):
+    for other in (x0, start["samples"], host.job.noise_of(5)):
         assert abs(torch.corrcoef(torch.stack([noise, other.flatten()]))[0, 1]) < 0.04
 
 
@@ -236,7 +176,6 @@ def test_cancel_stops_the_run_at_once(comfy, steered, stock, tiny_model, model_c
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"latent_image": {"samples": torch.zeros(2, 16, 2, 4, 4)}}, "one video at a time"),
         ({"latent_image": {"samples": torch.zeros(1, 4, 4, 4)}}, "single image"),
         ({"strategy": "steerx", "settings": Settings(schedule=(3, 9))}, "cannot steer at step 9"),
     ],
