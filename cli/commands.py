@@ -10,12 +10,13 @@ from torch import Tensor
 
 from ..reconstruction.clips import read_clip
 from ..reconstruction.errors import SteerXError
-from ..reconstruction.export.folder import IMAGES, is_scene_file, write_folder
+from ..reconstruction.export.folder import is_scene_file, write_folder
+from ..reconstruction.export.pictures import IMAGES
 from ..reconstruction.export.staging import staged
 from ..reconstruction.progress import portion
 from ..reconstruction.scene import Reconstructor
 from . import choices
-from .console import bar
+from .console import bar, choose_device
 
 
 def score(arguments: Namespace) -> None:
@@ -40,14 +41,21 @@ def lift(arguments: Namespace) -> None:
         frames = read_clip(arguments.clip).frames
         reconstructor = choices.reconstructor(arguments)
         with about(arguments.clip):
-            write_lifted(reconstructor, frames, stage)
+            write_lifted(reconstructor, frames, stage, arguments)
     print(f"Saved in {arguments.out}")
 
 
-def write_lifted(reconstructor: Reconstructor, frames: Tensor, folder: Path) -> None:
+def write_lifted(reconstructor: Reconstructor, frames: Tensor, folder: Path, arguments: Namespace) -> None:
+    device = choose_device(arguments.device)
     with bar("Lifting") as progress:
-        scene = reconstructor(frames, portion(progress, 0, 0.9))
-        write_folder(scene, folder, portion(progress, 0.9, 1))
+        scene = reconstructor(frames, progress)
+    if arguments.fit_steps != 0:
+        from ..reconstruction.fit.splats import fit_splats
+
+        with bar("Fitting") as progress:
+            scene = fit_splats(scene, device, arguments.fit_steps, progress)
+    with bar("Saving") as progress:
+        write_folder(scene, folder, progress, arguments.export)
     print(f"{len(scene.gaussians):,} Gaussians from {len(scene.cameras)} views")
 
 

@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from dataclasses import fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 
 from torch import Tensor
@@ -32,7 +32,7 @@ def generate(arguments: Namespace) -> None:
     if reconstructor:  # staged apart, so that nothing which befalls it can cost the finished video
         kept = f"the video and its report are in {arguments.out}, but there is no splat"
         with commands.about(kept), staged(arguments.out, is_scene_file) as stage:
-            commands.write_lifted(reconstructor, frames, stage)
+            commands.write_lifted(reconstructor, frames, stage, arguments)
     print(f"Saved in {arguments.out}")
 
 
@@ -45,13 +45,14 @@ def write_steered(arguments: Namespace, reward: Reward, folder: Path) -> Tensor:
         host = make_host(request, choose_device(arguments.device))
     with bar("Steering") as progress:
         steering = Steering(arguments.strategy, arguments.particles)
-        winner, report = steer(host, Judge(host.decode, reward), steering, arguments.seed, progress)
+        winner, report = steer(host, Judge(host.preview, reward), steering, arguments.seed, progress)
         frames = host.decode(host.prediction(winner))
     if frames.amax().isnan():
         raise SteerXError("the model gave NaN instead of a video")
     write_video(frames, frames.shape[2], frames.shape[1], host.model.format.defaults.fps, folder / VIDEO)
-    asked = {"prompt": request.prompt, "negative": request.negative, "model": request.model, "cfg": host.cfg}
-    (folder / REPORT).write_text(json.dumps(asked | report.as_json(), indent=1))
+    asked = asdict(replace(request, steps=len(host.noise_levels), cfg=host.cfg))
+    asked |= dict(zip(("frames", "height", "width"), frames.shape, strict=False))
+    (folder / REPORT).write_text(json.dumps(asked | report.as_json(), indent=1, default=str))
     chart(report).save(folder / CHART)
     print(report.summary)
     return frames

@@ -1,68 +1,81 @@
-"""Nodes that draw, save and convert a scene."""
+"""Nodes that draw, show and convert a scene."""
 
-import math
+import uuid
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..reconstruction.flight import PATHS, Flight, frame_at
 from ..reconstruction.scene import Scene
 from . import host
-from .base import SCENE, Inputs, Node, integer, socket
+from .base import SCENE, Input, Inputs, Node, choice, integer, number, socket
 
-SCENE_INPUT = socket(SCENE, "From Reconstruct.")
+SCENE_INPUT = socket(SCENE, "From Reconstruct, Fit Splats, Fit 4D or Load Scene.")
+
+
+def moment_input(purpose: str) -> Input:
+    return number(Flight.moment, 0, 1, 0.01, f"From the first frame (0) to the last (1): {purpose}.")
 
 
 class Render(Node):
     TITLE = "Render"
-    DESCRIPTION = "Draws the scene's splats along the recorded camera path, at the size of its frames."
+    DESCRIPTION = "Draws the scene at the size of its frames: along the recorded path, on an orbit, or from one place."
     CATEGORY = "SteerX/Scene"
-    RETURN_TYPES = ("IMAGE",)
-    RETURN_NAMES = ("images",)
-    OUTPUT_TOOLTIPS = ("The views, over black.",)
+    RETURN_TYPES = ("IMAGE", "IMAGE", "MASK")
+    RETURN_NAMES = ("images", "depth", "unseen")
+    OUTPUT_TOOLTIPS = (
+        "The views, over black.",
+        "Inverse depth, near white and far black, on one scale for the whole scene.",
+        "1 where the scene has nothing to show, for inpainting.",
+    )
 
     @classmethod
     def INPUT_TYPES(cls) -> Inputs:
-        tooltip = "How many views, evenly from the first camera to the last. 0 is as many as were recorded."
-        return {"required": {"scene": SCENE_INPUT, "frames": integer(0, 0, 1024, tooltip)}}
+        frames = "How many views, evenly from the start to the end. 0 is as many as were recorded."
+        return {
+            "required": {"scene": SCENE_INPUT, "frames": integer(Flight.frames, 0, 1024, frames)},
+            "optional": {
+                "path": choice(PATHS, "The clip's own camera, a swing around what it saw at the moment, or that view."),
+                "degrees": number(Flight.degrees, -360, 360, 5, "An orbit's whole sweep. Positive goes to the right."),
+                "freeze": socket("BOOLEAN", "Stop a 4D scene's time at the moment.", default=Flight.freeze),
+                "moment": moment_input("the view of an orbit or a fixed camera, and the time that is frozen"),
+            },
+        }
 
-    def run(self, scene: Scene, frames: int) -> tuple[Tensor]:
-        from ..reconstruction.render import render
-        from ..reconstruction.render.path import along
+    def run(self, scene: Scene, frames: int, **widgets: Any) -> tuple[Tensor, Tensor, Tensor]:
+        from ..reconstruction.render.film import film
 
-        app = host.current()
-        cameras = along(scene.cameras, frames or len(scene.cameras))
-        return (render(scene.gaussians.to(app.device()), cameras, app.progress()).colour,)
+        app, flight = host.current(), Flight(frames, **widgets)
+        size = frames or len(scene.cameras), scene.cameras.height, scene.cameras.width
+        images, depth, unseen = torch.empty(*size, 3), torch.empty(*size, 3), torch.empty(size)
+        for index, shot in enumerate(film(scene, flight, app.device(), app.progress())):
+            images[index], depth[index], unseen[index] = shot.colour, shot.depth[..., None], shot.unseen
+        return images, depth, unseen
 
 
-class SaveScene(Node):
-    TITLE = "Save Scene"
-    DESCRIPTION = (
-        "Saves scene.ply, scene.safetensors, transforms.json and the frames to a new folder in the output folder."
-    )
+class Preview(Node):
+    TITLE = "Preview"
+    DESCRIPTION = "Shows the scene on the node. Drag to orbit, right-drag to pan, scroll to zoom, and play its time."
     CATEGORY = "SteerX/Scene"
-    RETURN_TYPES = ("STRING",)
-    RETURN_NAMES = ("folder",)
-    OUTPUT_TOOLTIPS = ("The full path of the new folder.",)
+    RETURN_TYPES = ()
+    OUTPUT_TOOLTIPS = ()
     OUTPUT_NODE = True
 
     @classmethod
     def INPUT_TYPES(cls) -> Inputs:
-        tooltip = "The folder's name within the output folder. A number is added, so nothing is overwritten."
-        return {
-            "required": {"scene": SCENE_INPUT, "filename_prefix": socket("STRING", tooltip, default="steerx/scene")}
-        }
+        return {"required": {"scene": SCENE_INPUT, "fps": number(16, 1, 120, 1, "Recorded frames played a second.")}}
 
-    def run(self, scene: Scene, filename_prefix: str) -> dict[str, Any]:
-        from ..reconstruction.export.folder import is_scene_file, write_folder
+    def run(self, scene: Scene, fps: float) -> dict[str, Any]:
+        """`fps` is read by the viewer, in web/."""
+        from ..reconstruction.export.preview import write_preview
         from ..reconstruction.export.staging import staged
 
-        app = host.current()
-        folder = app.new_folder(filename_prefix)
-        with staged(folder, is_scene_file) as stage:
-            write_folder(scene, stage, app.progress())
-        return {"ui": {"text": [str(folder)]}, "result": (str(folder),)}
+        folder = host.current().temp_root() / f"steerx_{uuid.uuid4().hex}"
+        with staged(folder, lambda path: True) as stage:
+            write_preview(scene, stage)
+        return {"ui": {"steerx_preview": [folder.name]}, "result": ()}
 
 
 @dataclass(frozen=True)
@@ -85,30 +98,20 @@ class SceneToSplat(Node):
     RETURN_NAMES = ("splat", "camera_info")
     OUTPUT_TOOLTIPS = (
         "For Create 3D File (from Splat), and then Preview Splat.",
-        "The middle frame's view, for the viewer to open on.",
+        "That frame's view, for the viewer to open on.",
     )
 
     @classmethod
     def INPUT_TYPES(cls) -> Inputs:
-        return {"required": {"scene": SCENE_INPUT}}
+        moment = moment_input("the view, and the time of a 4D scene")
+        return {"required": {"scene": SCENE_INPUT}, "optional": {"moment": moment}}
 
-    def run(self, scene: Scene) -> tuple[Splat, dict[str, Any]]:
-        splats = scene.gaussians
+    def run(self, scene: Scene, moment: float = Flight.moment) -> tuple[Splat, dict[str, Any]]:
+        from ..reconstruction.export.y_up import camera_info
+        from ..reconstruction.render.path import pivot
+        from ..reconstruction.skinning import at
+
+        frame = frame_at(moment, len(scene.cameras))
+        splats, camera = at(scene, frame), scene.cameras[frame]
         fields = splats.means, splats.scales, splats.wxyz, splats.opacities[:, None], splats.sh
-        return Splat(*(field[None] for field in fields)), camera_info(scene, len(scene.cameras) // 2)
-
-
-def camera_info(scene: Scene, view: int) -> dict[str, Any]:
-    """A view for core's viewer, whose world and cameras are ours with y and z reversed. Its window is square."""
-    import roma
-
-    camera, flip = scene.cameras[view], torch.tensor([1.0, -1, -1])
-    rotation, position = camera.camera_to_world[0, :3, :3], camera.centres[0]
-    vectors = {
-        "position": flip * position,
-        "target": flip * (position + rotation[:, 2] * scene.depth[view].median()),
-        "quaternion": roma.rotmat_to_unitquat(flip[:, None] * rotation * flip),
-    }
-    fov = math.degrees(2 * math.atan(max(camera.width, camera.height) / 2 / float(camera.intrinsics[0, 1, 1])))
-    named = {name: dict(zip("xyzw", vector.tolist(), strict=False)) for name, vector in vectors.items()}
-    return {**named, "fov": fov, "zoom": 1.0, "cameraType": "perspective"}
+        return Splat(*(field[None] for field in fields)), camera_info(camera, pivot(camera, scene.depth[frame]))

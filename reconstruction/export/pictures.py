@@ -13,6 +13,7 @@ from torch import Tensor
 from ..frames import as_bytes
 from ..progress import Progress, each, silent
 
+IMAGES = "images"  # the folder of a saved scene's frames
 FRAME_NAME = re.compile(r"frame_\d{5}\.png")
 BT709, LIMITED_RANGE = 1, 1
 H264 = {"crf": "8", "preset": "fast", "x264-params": "chromaloc=1"}  # the colour samples are centred

@@ -1,11 +1,13 @@
 """Results appear whole or not at all: they are written beside their place, and moved there at the end."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import SteerXError
+
+RESULT_PLACES = ("*", "*/*", "sparse/0/*")  # no deeper, since the folder may be a large one of the user's
 
 
 @contextmanager
@@ -17,7 +19,7 @@ def staged(folder: Path, is_result: Callable[[Path], bool], overwrite: bool = Fa
     """
 
     def earlier() -> list[Path]:
-        files = sorted(file for pattern in ("*", "*/*") for file in folder.glob(pattern))
+        files = sorted(file for pattern in RESULT_PLACES for file in folder.glob(pattern))
         found = [file for file in files if is_result(file.relative_to(folder))]
         if blocked := [file for file in found if file.is_dir()]:
             raise SteerXError(f"{blocked[0]} is a folder, where a file has to go")
@@ -37,15 +39,20 @@ def staged(folder: Path, is_result: Callable[[Path], bool], overwrite: bool = Fa
             stale = set(earlier())
             moves = {file: folder / file.relative_to(stage) for file in stage.rglob("*") if file.is_file()}
             for parent in {target.parent for target in moves.values()}:
-                parent.mkdir(exist_ok=True)
+                parent.mkdir(parents=True, exist_ok=True)
             for file in stale:
                 file.unlink()
             for file, target in moves.items():
                 file.replace(target)
+            remove_if_empty({folder / parent for file in stale for parent in file.relative_to(folder).parents[:-1]})
     except BaseException as error:
-        for path in created:
-            with suppress(OSError):
-                path.rmdir()
+        remove_if_empty(created)
         if isinstance(error, OSError) and ".steerx-" in str(error.filename):
             raise SteerXError(f"cannot write in {folder}: {error.strerror}") from error
         raise
+
+
+def remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in sorted(folders, reverse=True):  # the inner ones first
+        with suppress(OSError):
+            folder.rmdir()

@@ -1,13 +1,23 @@
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 import roma
 import torch
 
+from comfyui_steerx import NODE_CLASS_MAPPINGS
 from comfyui_steerx.demo.tracer import traced_clip
 from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor
 from comfyui_steerx.reconstruction.errors import SteerXError
-from comfyui_steerx.reconstruction.export.scene_file import read_scene
+from comfyui_steerx.reconstruction.export.scene_file import read_scene, write_scene
+from comfyui_steerx.reconstruction.render.path import orbit
+from comfyui_steerx.reconstruction.skinning import at
+from comfyui_steerx.tests.puppet import puppet
+
+
+@pytest.fixture(scope="module")
+def scene():
+    return puppet()
 
 
 def test_frames_are_lifted_and_drawn_again(node):
@@ -51,3 +61,100 @@ def test_the_viewer_opens_on_the_middle_view(node, traced_scene):
     assert depth[0, 0] == pytest.approx(0, abs=1e-4) and pixel[0, 1].tolist() == pytest.approx([48, 32], abs=1e-2)
     backwards = roma.unitquat_to_rotmat(xyzw)[:, 2]
     torch.testing.assert_close(backwards, (position - target) / (position - target).norm())
+
+
+def test_the_splat_of_a_4d_scene_is_that_of_the_moment(node, scene):
+    splat, info = node("SteerXSceneToSplat", scene=scene, moment=0.75)
+    assert torch.equal(splat.positions[0], at(scene, 3).means)
+    assert list(info["position"].values()) == pytest.approx([0.45, 0.25, 3], abs=1e-5)
+
+
+def test_by_default_a_rendering_is_the_clip_again(node, scene):
+    images, depth, unseen = node("SteerXRender", scene=scene)
+    torch.testing.assert_close(images, scene.images / 255, atol=0.01, rtol=0)
+    seen = scene.depth < 5
+    assert (unseen.bool() == seen).float().mean() < 1e-3 and 0 < unseen.mean() < 0.2 and not depth[unseen > 0].any()
+    scale = (depth[..., 0] * scene.depth)[seen & (depth[..., 0] < 1) & (unseen == 0)]
+    assert scale.std() < 1e-3 and 0.001 < (depth == 1).float().mean() < 0.03
+
+
+def hand(images):
+    """Where the violet of the arm's end lies in each image, as column and row."""
+    violet = (images[..., 0] > 0.6) & (images[..., 1] < 0.3) & (images[..., 2] > 0.7)
+    return torch.stack([mask.nonzero().float().mean(0).flip(0) for mask in violet])
+
+
+def test_a_fixed_camera_sees_time_pass_and_frozen_time_does_not(node, scene):
+    fixed = node("SteerXRender", scene=scene, path="fixed", moment=0, frames=9)[0]
+    torch.testing.assert_close(fixed[0], scene.images[0] / 255, atol=0.01, rtol=0)
+    assert torch.equal(fixed[8, :12], fixed[0, :12])  # above the arm
+    assert (hand(fixed).diff(dim=0) * torch.tensor([1, -1]) > 0).all()  # to the right and up, between frames too
+
+    frozen = node("SteerXRender", scene=scene, freeze=True, moment=1)[0]
+    torch.testing.assert_close(
+        frozen, node("SteerXRender", scene=replace(scene, gaussians=at(scene, 4), actors=None))[0]
+    )
+
+
+def test_an_orbit_passes_through_the_moments_view_and_finds_unseen_areas(node, scene):
+    images, _, unseen = node("SteerXRender", scene=scene, path="orbit", degrees=100, frames=3, moment=0.25, freeze=True)
+    torch.testing.assert_close(images[1], scene.images[1] / 255, atol=0.01, rtol=0)
+    assert unseen[0, :, -8:].all() and unseen[2, :24, :8].all() and unseen[1].mean() < 0.2
+
+
+def test_an_orbit_goes_right_and_keeps_its_height_distance_and_aim(scene):
+    camera, centre = scene.cameras[2], torch.tensor([0.2, 0.1, 0.5])
+    path = orbit(camera, centre, 90, 3)
+    offsets = path.centres - centre
+    torch.testing.assert_close(offsets[:, 1], torch.full((3,), -0.4))
+    assert offsets[0, 0] < -2 and offsets[2, 0] > 2 and abs(offsets[0, ::2] @ offsets[2, ::2]) < 1e-4
+    for found, wanted in zip(path.project(centre[None]), camera.project(centre[None]), strict=True):
+        torch.testing.assert_close(found, wanted.expand_as(found), atol=1e-3, rtol=0)
+
+
+def test_saving_adds_the_formats_that_are_switched_on(node, scene):
+    (folder,) = node("SteerXSaveScene", scene=scene, colmap=True, glb=False, tum=True)
+    always = {"images", "scene.ply", "scene.safetensors", "transforms.json"}
+    assert {path.name for path in Path(folder).iterdir()} == always | {"sparse", "trajectory.txt"}
+    assert (Path(folder) / "sparse/0/images.txt").is_file()
+
+
+def test_a_saved_scene_loads_by_its_default_name_or_its_full_path(node, scene):
+    (folder,) = node("SteerXSaveScene", scene=scene)
+    for inputs in ({}, {"path": folder}, {"path": "steerx/scene_00001/scene.safetensors"}):
+        torch.testing.assert_close(asdict(node("SteerXLoadScene", **inputs)[0]), asdict(scene), atol=0, rtol=0)
+
+
+def test_a_changed_file_is_loaded_again(node, scene, traced_scene):
+    Path("input").mkdir()
+    marks = [NODE_CLASS_MAPPINGS["SteerXLoadScene"].IS_CHANGED(path="a.safetensors")]
+    for saved in (scene, traced_scene):
+        write_scene(saved, Path("input/a.safetensors"))
+        marks.append(NODE_CLASS_MAPPINGS["SteerXLoadScene"].IS_CHANGED(path="a.safetensors"))
+        assert torch.equal(node("SteerXLoadScene", path="a.safetensors")[0].depth, saved.depth)
+    assert len(set(marks)) == 3
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("../private", "outside"),
+        ("{}/private", "outside"),
+        ("link", "no scene"),
+        ("nothing", "no scene"),
+        ("", "no scene"),
+    ],
+)
+def test_loading_stays_in_the_input_and_output_folders(node, scene, tmp_path, path, message):
+    write_scene(scene, tmp_path / "private")
+    Path("input").mkdir()
+    Path("input/link").symlink_to(tmp_path / "private")
+    with pytest.raises(SteerXError, match=message):
+        node("SteerXLoadScene", path=path.format(tmp_path))
+
+
+def test_a_preview_refuses_more_bones_than_it_can_play(node, scene):
+    actors = replace(scene.actors, wxyz=scene.actors.wxyz.repeat(1, 86, 1))
+    with pytest.raises(SteerXError, match="up to 256 bones"):
+        node("SteerXPreview", scene=replace(scene, actors=actors))
+    assert not Path("temp").exists()

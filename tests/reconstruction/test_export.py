@@ -10,12 +10,14 @@ from safetensors.torch import load_file, save_file
 
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.export.folder import is_scene_file, write_folder
+from comfyui_steerx.reconstruction.export.formats import FORMATS
 from comfyui_steerx.reconstruction.export.ply import write_ply
 from comfyui_steerx.reconstruction.export.scene_file import read_scene, write_scene
 from comfyui_steerx.reconstruction.export.staging import staged
 from comfyui_steerx.reconstruction.scene import Gaussians
+from comfyui_steerx.tests.puppet import puppet
 
-VERSION_1 = Path(__file__).with_name("scene_v1.safetensors")
+VERSION_1, VERSION_2 = (Path(__file__).with_name(f"scene_v{version}.safetensors") for version in (1, 2))
 
 
 def test_the_ply_holds_logs_logits_and_harmonics(tmp_path):
@@ -51,8 +53,16 @@ def test_a_scene_comes_back_whole(traced_scene, tmp_path, moves):
     torch.testing.assert_close(asdict(read_scene(tmp_path / "é.safetensors")), asdict(scene), atol=0, rtol=0)
 
 
-def test_a_scene_saved_in_format_1_opens_whole():
-    scene = read_scene(VERSION_1)
+def test_a_4d_scene_comes_back_whole_even_where_its_parts_share_memory(tmp_path):
+    scene = puppet()
+    scene = replace(scene, gaussians=scene.actors.gaussians, confidence=scene.depth, depth_measured=False)
+    write_scene(scene, tmp_path / "a")
+    torch.testing.assert_close(asdict(read_scene(tmp_path / "a")), asdict(scene), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("file", [VERSION_1, VERSION_2])
+def test_a_scene_of_any_released_format_opens_whole(file):
+    scene = read_scene(file)
     assert scene.images.flatten().tolist() == list(range(36)) and (scene.cameras.width, scene.cameras.height) == (3, 2)
     assert scene.cameras.centres.tolist() == [[0, 0, 0], [1, 0, 0]] and scene.cameras.intrinsics[1, 0].tolist() == [
         4,
@@ -68,17 +78,33 @@ def test_a_scene_saved_in_format_1_opens_whole():
     assert splat == [[1, 2, 3], [0.5, 0.25, 0.125], [0, 1, 0, 0], [0.75], [1, 0.5, 0]]
 
 
+def test_format_2_adds_actors_and_whether_depth_is_measured():
+    old, new = read_scene(VERSION_1), read_scene(VERSION_2)
+    assert old.actors is None and old.depth_measured and not new.depth_measured
+    splat = [value.flatten().tolist() for value in asdict(new.actors.gaussians).values()]
+    assert splat == [[4, 5, 6], [1, 2, 4], [0, 0, 1, 0], [0.5], [0, 0.25, 1]]
+    assert (new.actors.bones.tolist(), new.actors.weights.tolist()) == ([[1, 0, 0, 0]], [[0.75, 0.25, 0, 0]])
+    assert new.actors.wxyz.flatten(0, 1).tolist() == torch.eye(4).tolist()
+    assert new.actors.translations.flatten().tolist() == list(range(12))
+
+
 @pytest.mark.parametrize(
     ("tensors", "metadata", "message"),
     [
         ({}, {"format": "pt"}, "not a SteerX scene"),
-        ({}, {"version": "2"}, "update the pack"),
+        ({}, {"version": "3"}, "has scene format 3; update the pack"),
+        ({"images": torch.zeros(2, 2, 3, 3)}, {}, "images is not torch.uint8"),
+        ({"images": torch.zeros(2, 0, 3, 3, dtype=torch.uint8)}, {}, "no frames"),
+        ({"actors.bones": torch.tensor([[2, 0, 0, 0]])}, {}, "a bone that is not there"),
+        ({"actors.wxyz": torch.ones(3, 2, 4)}, {}, "actors.wxyz is not N x B x 4"),
+        ({"actors.weights": None}, {}, "damaged.*actors.weights"),
         ({"depth": torch.ones(3, 1, 1)}, {}, "depth is not N x h x w"),
         ({"gaussians.means": torch.full((1, 3), torch.nan)}, {}, "gaussians.means is not"),
     ],
 )
 def test_a_wrong_scene_file_is_refused(tmp_path, tensors, metadata, message):
-    save_file(load_file(VERSION_1) | tensors, tmp_path / "a", {"format": "steerx-scene", "version": "1"} | metadata)
+    tensors = {name: tensor for name, tensor in (load_file(VERSION_2) | tensors).items() if tensor is not None}
+    save_file(tensors, tmp_path / "a", {"format": "steerx-scene", "version": "2"} | metadata)
     with pytest.raises(SteerXError, match=message):
         read_scene(tmp_path / "a")
 
@@ -87,8 +113,8 @@ def contents(folder):
     return {file.relative_to(folder).as_posix(): file.is_file() and file.read_bytes() for file in folder.rglob("*")}
 
 
-def test_overwriting_replaces_all_earlier_results_and_nothing_else(traced_scene, tmp_path):
-    write_folder(traced_scene, tmp_path)
+def test_overwriting_replaces_all_earlier_results_and_nothing_else(tmp_path):
+    write_folder(puppet(), tmp_path, formats=FORMATS)
     (tmp_path / "images/mine.png").write_text("mine")
     with pytest.raises(SteerXError, match="already exists"), staged(tmp_path, is_scene_file):
         pytest.fail("the work began")
