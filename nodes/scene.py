@@ -73,7 +73,7 @@ class Preview(Node):
         from ..reconstruction.export.staging import staged
 
         folder = host.current().temp_root() / f"steerx_{uuid.uuid4().hex}"
-        with staged(folder, lambda path: True) as stage:
+        with staged(folder, is_result=lambda path: False) as stage:
             write_preview(scene, stage)
         return {"ui": {"steerx_preview": [folder.name]}, "result": ()}
 

@@ -1,3 +1,4 @@
+import json
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -151,6 +152,13 @@ def test_loading_stays_in_the_input_and_output_folders(node, scene, tmp_path, pa
     Path("input/link").symlink_to(tmp_path / "private")
     with pytest.raises(SteerXError, match=message):
         node("SteerXLoadScene", path=path.format(tmp_path))
+
+
+def test_a_preview_leaves_its_files_in_the_temp_folder(scene):
+    (name,) = NODE_CLASS_MAPPINGS["SteerXPreview"]().execute(scene=scene, fps=16)["ui"]["steerx_preview"]
+    moments = json.loads(Path("temp", name, "timeline.json").read_text())["moments"]
+    assert len(moments) == 17 and moments[8]["bones"][1][4:] == pytest.approx([0, 0.3, -0.4], abs=1e-5)
+    assert list(Path("temp", name, "skin.bin").read_bytes()[-8:]) == [1, 0, 2, 0, 255, 0, 0, 0]
 
 
 def test_a_preview_refuses_more_bones_than_it_can_play(node, scene):
