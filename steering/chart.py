@@ -45,8 +45,9 @@ def chart(report: Report) -> Image.Image:
     plural = "s" * (report.particles != 1)
     write(pen, (MARGIN, 16), f"SteerX: {report.strategy}, {report.particles} particle{plural}, seed {report.seed}", 22)
     write(pen, (MARGIN, 46), report.summary, 16)
+    write(pen, (MARGIN, 68), report.reproducible, 16)
     write(
-        pen, (MARGIN, 68), "Green is the line that won. Higher scores are better. Red marks broken geometry.", 14, FAINT
+        pen, (MARGIN, 90), "Green is the line that won. Higher scores are better. Red marks broken geometry.", 14, FAINT
     )
     for index, line in enumerate(warnings):
         write(pen, (MARGIN, layout.top - 8 + index * LINE), line, 16, WARNING)
@@ -85,7 +86,7 @@ def lay_out(report: Report) -> Layout:
     count, height, width = look.stills.shape[:3] if look else (1, 0, 200)
     room = max(WIDEST // columns - GAP, 96)
     scale = min(1, room / width)
-    return Layout(104, (round(width * scale), math.ceil(height * scale)), max(1, min(count, room // width)), columns)
+    return Layout(126, (round(width * scale), math.ceil(height * scale)), max(1, min(count, room // width)), columns)
 
 
 def strip(look: Look, layout: Layout) -> Image.Image:

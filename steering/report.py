@@ -19,6 +19,7 @@ class Report:
     reward_calls: int
     seconds: float
     settings_ignored: bool = False
+    stock_seed: int | None = None  # with which the stock sampler gives the winner
 
     @property
     def lineage(self) -> list[int]:
@@ -35,6 +36,12 @@ class Report:
             f"{self.model_calls} model calls ({runs:.1f} x a plain run), "
             f"{self.reward_calls} reward calls, {self.seconds:.1f} s"
         )
+
+    @property
+    def reproducible(self) -> str:
+        if self.stock_seed is None:
+            return f"The stock sampler cannot give this video. The same search with seed {self.seed} does."
+        return f"The stock sampler gives this video with seed {self.stock_seed}."
 
     @property
     def warnings(self) -> list[str]:
@@ -56,6 +63,7 @@ class Report:
             "strategy": self.strategy,
             "particles": self.particles,
             "seed": self.seed,
+            "stock_seed": self.stock_seed,
             "steps": len(self.noise_levels),
             "model_calls": self.model_calls,
             "reward_calls": self.reward_calls,

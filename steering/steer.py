@@ -50,6 +50,7 @@ def steer(
         *cost(plan, last),
         seconds=time.perf_counter() - began,
         settings_ignored=steering.settings is not None and steering.strategy != "steerx",
+        stock_seed=outcome.stock_seed,
     )
     for warning in report.warnings:
         logger.warning("SteerX: %s", warning)

@@ -17,6 +17,10 @@ class Host(Protocol[Particle]):
     def stochastic(self) -> bool:
         """Whether the sampler adds noise as it goes, so that copies part by themselves."""
 
+    @property
+    def stages(self) -> Sequence[int]:
+        """The steps at which another model takes over."""
+
     def start(self, seed: int) -> Particle:
         """A particle that has taken no step."""
 

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Generic, Protocol, TypeVar
 
 import torch
@@ -41,10 +42,21 @@ class Outcome(Generic[Particle, Look]):
     log_weights: Tensor  # [K]; under these the paper's particles follow p(x) exp(lambda r(x))
     lambda_: float  # in the reward's own units
     rounds: list[Round[Look]]
+    seeds: list[int]  # of the starting particles
 
     @property
     def winner(self) -> Particle:
         return self.particles[self.rounds[-1].offspring[0].parent]
+
+    @property
+    def stock_seed(self) -> int | None:
+        """The seed whose plain run is the winner. There is none once its line has forked."""
+        index = 0
+        for round_ in reversed(self.rounds):
+            if round_.offspring[index].move != "keep":
+                return None
+            index = round_.offspring[index].parent
+        return self.seeds[index]
 
 
 def search(
@@ -59,15 +71,17 @@ def search(
     generator = torch.Generator().manual_seed(seeds.getrandbits(48))
     last = len(host.noise_levels) - 1
     meter = Meter(progress, work(plan, last))
-    particles = [host.start(seeds.getrandbits(48) if i else seed) for i in range(plan.starts)]
+    starts = [seeds.getrandbits(48) if i else seed for i in range(plan.starts)]
+    particles = [host.start(start) for start in starts]
     ancestry = Ancestry.empty(plan.starts)
     rounds: list[Round[Look]] = []
 
     for checkpoint in (*plan.checkpoints, None):
         step = checkpoint.step if checkpoint else last
-        taken = step - (rounds[-1].step if rounds else -1)
-        # All the steps come before all the looks, so the host swaps its models once.
-        particles = [host.advance(particle, step, meter.next(taken)) for particle in particles]
+        # All of one model's steps come before the next one's, and before the looks, so each model loads once.
+        reached = rounds[-1].step if rounds else -1
+        for start, stop in pairwise([reached, *(s - 1 for s in host.stages if reached < s - 1 < step), step]):
+            particles = [host.advance(particle, stop, meter.next(stop - start)) for particle in particles]
         looks = [judge(host.prediction(p), meter.next(LOOK_COST)) for p in particles] if len(particles) > 1 else []
 
         rewards = rewards_of(looks) if looks else torch.tensor([torch.nan], dtype=torch.float64)
@@ -87,7 +101,8 @@ def search(
 
     standing = failed_lose(rewards, rewards) if rewards.isfinite().any() else ancestry.best
     rounds.append(Round(last, len(particles), looks, [Offspring(int(standing.argmax()), "keep")]))
-    return Outcome(particles, failed_lose(lambda_ * rewards - ancestry.log_product, rewards), lambda_, rounds)  # Eq. 10
+    log_weights = failed_lose(lambda_ * rewards - ancestry.log_product, rewards)  # Eq. 10
+    return Outcome(particles, log_weights, lambda_, rounds, starts)
 
 
 def rewards_of(looks: list[Look]) -> Tensor:

@@ -28,6 +28,7 @@ class ToyHost:
     stochastic: bool = True
     steps: int = 20
     shift: float = 3.0
+    stages: tuple = ()
     calls: int = 0
     forks: list = field(default_factory=list)
 
