@@ -59,11 +59,28 @@ def parser() -> Parser:
     )
     for name in ("width", "height", "frames"):
         generate.add_argument(f"--{name}", type=int, default=0, metavar="N", help=own)
+    generate.add_argument("--image", type=Path, metavar="FILE", help="the first frame, for an image-to-video model")
+    generate.add_argument("--lora", type=Path, metavar="FILE", help="a LoRA in a .safetensors file")
+    generate.add_argument(
+        "--lora-strength",
+        type=within(float, -100, 100),
+        default=1.0,
+        metavar="X",
+        help="DimensionX's LoRAs need 1/256, which is 0.00390625 (default: 1)",
+    )
+    generate.add_argument("--dynamic-cfg", action="store_true", help="CogVideoX's varying guidance, as in the paper")
+    generate.add_argument("--dpm", action="store_true", help="CogVideoX's stochastic DPM solver, as in the paper")
+    generate.add_argument(
+        "--preview-vae", type=Path, metavar="FILE", help="a TAEHV file that decodes the candidates; never the result"
+    )
     generate.add_argument("--no-lift", action="store_true", help="make only the video and the report")
 
     score.add_argument("clips", metavar="CLIP", nargs="+", help=clip)
     score.add_argument("--json", action="store_true", help="print a list of clip, score, verdict and curve")
     lift.add_argument("clip", metavar="CLIP", type=Path, help=clip)
+    for command, steps, usual in ((generate, 0, "0"), (lift, None, "a number that suits the device and the clip")):
+        purpose = f"steps that fit the splats to the frames; 0 skips the fit (default: {usual})"
+        command.add_argument("--fit-steps", type=within(int, 0, 100_000), default=steps, metavar="N", help=purpose)
 
     for command in (render, export):
         command.add_argument("scene", metavar="DIR", type=Path, help="a folder that generate or lift wrote")

@@ -1,6 +1,7 @@
 """The node list. Saved workflows hold these ids, their socket names and their widget order."""
 
 from .base import Node
+from .condition import DynamicCfg, ImageToVideo, LoadLora
 from .fit import FitSplats
 from .learned import DepthAnything, Monst3r, MvDust3r
 from .load import EmptyLatent, LoadFeatures, LoadVideoModel
@@ -15,6 +16,9 @@ from .stages import StageCustom, StageNode
 NODE_CLASS_MAPPINGS: dict[str, type[Node]] = {
     "SteerXLoadVideoModel": LoadVideoModel,
     "SteerXEmptyLatent": EmptyLatent,
+    "SteerXImageToVideo": ImageToVideo,
+    "SteerXLoadLora": LoadLora,
+    "SteerXDynamicCFG": DynamicCfg,
     "SteerXKSampler": KSampler,
     "SteerXSamplerCustom": SamplerCustom,
     "SteerXStage": StageNode,

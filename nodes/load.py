@@ -7,16 +7,27 @@ import torch
 from ..reconstruction import shelf
 from ..reconstruction.errors import SteerXError
 from ..steering.models.loading import load_model, locate
-from ..steering.models.video_model import LONGEST_SIDE, MOST_FRAMES
+from ..steering.models.video_model import LONGEST_SIDE, MOST_FRAMES, VideoModel
 from . import host
 from .base import FEATURES, Inputs, Node, choice, integer, socket
 
 ATTACHMENT = "steerx_video_model"
+LOADED_MODEL = socket("MODEL", "From Load Video Model.")
+
+
+def video_model_of(model: Any, advice: str) -> VideoModel:
+    """`advice` is for whoever connects another loader's model."""
+    if (video_model := model.get_attachment(ATTACHMENT)) is None:
+        raise SteerXError(f"this model is not from Load Video Model: {advice}")
+    return video_model
 
 
 class LoadVideoModel(Node):
     TITLE = "Load Video Model"
-    DESCRIPTION = "Loads a Wan model in diffusers format, or Rooms, the small built-in demo that needs no download."
+    DESCRIPTION = (
+        "Loads Wan, Mochi, HunyuanVideo or CogVideoX in diffusers format, or Rooms, the small built-in demo that "
+        "needs no download."
+    )
     CATEGORY = "SteerX/Load"
     RETURN_TYPES = ("MODEL", "CLIP", "VAE")
     OUTPUT_TOOLTIPS = ("For any sampler.", "For CLIP Text Encode.", "For the SteerX sampler and VAE Decode.")
@@ -32,7 +43,7 @@ class LoadVideoModel(Node):
         name = model.strip()
         video_model = load_model(locate(name, models.model_folder(name)), models.dtypes())
         stock_model, clip, vae = models.as_stock(video_model)
-        stock_model.set_attachments(ATTACHMENT, video_model.format)
+        stock_model.set_attachments(ATTACHMENT, video_model)
         return stock_model, clip, vae
 
 
@@ -49,7 +60,7 @@ class EmptyLatent(Node):
         own = "0 is what the model was made for."
         return {
             "required": {
-                "model": socket("MODEL", "From Load Video Model."),
+                "model": LOADED_MODEL,
                 "width": integer(0, 0, LONGEST_SIDE, f"In pixels. {own}", step=16),
                 "height": integer(0, 0, LONGEST_SIDE, f"In pixels. {own}", step=16),
                 "frames": integer(0, 0, MOST_FRAMES, own),
@@ -57,12 +68,9 @@ class EmptyLatent(Node):
         }
 
     def run(self, model: Any, width: int, height: int, frames: int) -> tuple[dict[str, Any], float]:
-        video_format = model.get_attachment(ATTACHMENT)
-        if video_format is None:
-            raise SteerXError("this model is not from Load Video Model: use the empty latent node of its own family")
-        return {"samples": torch.zeros(video_format.latent_shape(width, height, frames))}, float(
-            video_format.defaults.fps
-        )
+        video_format = video_model_of(model, "use the empty latent node of its own family").format
+        shape = video_format.latent_shape(width, height, frames)
+        return {"samples": torch.zeros(shape)}, float(video_format.defaults.fps)
 
 
 class LoadFeatures(Node):

@@ -2,10 +2,12 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import comfy.conds
 import comfy.latent_formats
 import comfy.model_base
 import comfy.model_management as memory
@@ -16,9 +18,12 @@ import torch
 from torch import Tensor, nn
 
 from ...reconstruction.errors import SteerXError
+from ...steering.models.flow_view import FlowView
+from ...steering.models.parts import working_memory
 from ...steering.models.preview import latent_to_rgb
+from ...steering.models.residence import Residence, size_of
 from ...steering.models.video_model import Dtypes, VideoFormat, VideoModel
-from .patcher import Whole
+from .patcher import Budgeted, Whole
 
 
 def model_folder(name: str) -> Path | None:
@@ -57,20 +62,47 @@ class Format(comfy.latent_formats.LatentFormat):
 
 
 class Denoiser(nn.Module):
+    """It has no layers of its own: a `VideoModel` is not a module, which keeps its weights from ComfyUI."""
+
     def __init__(self, model: VideoModel) -> None:
         super().__init__()
-        self.denoiser, self.dtype = model.denoiser, model.dtypes.denoiser
+        self.model, self.dtype = model, model.dtypes.denoiser
 
-    def forward(self, x: Tensor, timestep: Tensor, context: Tensor, **_: Any) -> Tensor:
-        return self.denoiser(x, timestep, context)
+    def forward(self, x: Tensor, timestep: Tensor, context: Tensor, **given: Any) -> Tensor:
+        denoiser, residence = self.model.denoiser, self.model.residence
+        expert = denoiser.expert(timestep[0])
+        if not residence.holds(expert):
+            residence.place(expert, x.device, residence.budget)
+        return denoiser(x, timestep, context, **{name: given[name] for name in ("image", "guidance") if name in given})
+
+
+class Diffusers(comfy.model_base.BaseModel):
+    def __init__(self, model: VideoModel, latent_format: Format) -> None:
+        config = comfy.supported_models_base.BASE({"disable_unet_model_creation": True})
+        config.latent_format, config.sampling_settings = latent_format, {"shift": model.shift}
+        super().__init__(config, comfy.model_base.ModelType.FLOW, device=torch.device("cpu"))
+        self.video_model, self.residence, self.diffusion_model = model, model.residence, Denoiser(model)
+        if isinstance(model.scheduler, FlowView):
+            self.model_sampling.sigmas = model.scheduler.trained_sigmas.clone()
+
+    def part(self) -> nn.Module:
+        return self.video_model.denoiser.experts[0]
+
+    def memory_required(self, input_shape: Sequence[int], cond_shapes: Any = None) -> int:
+        return working_memory(input_shape)
+
+    def extra_conds(self, **given: Any) -> dict[str, Any]:
+        model, image = self.video_model, given.get("concat_latent_image")
+        model.denoiser.check_image(image is not None)
+        extras = {} if image is None else {"image": image}
+        if model.denoiser.takes_guidance:  # which ComfyUI's FluxGuidance sets
+            extras["guidance"] = torch.tensor([float(given.get("guidance", model.format.defaults.cfg))])
+        return super().extra_conds(**given) | {name: comfy.conds.CONDRegular(value) for name, value in extras.items()}
 
 
 def stock_model(model: VideoModel, latent_format: Format) -> Any:
-    config = comfy.supported_models_base.BASE({"disable_unet_model_creation": True})
-    config.latent_format, config.sampling_settings = latent_format, {"shift": model.shift}
-    base = comfy.model_base.BaseModel(config, comfy.model_base.ModelType.FLOW, device=torch.device("cpu"))
-    base.diffusion_model = Denoiser(model)
-    return Whole(base, memory.get_torch_device(), memory.unet_offload_device())
+    base = Diffusers(model, latent_format)
+    return Budgeted(base, memory.get_torch_device(), memory.unet_offload_device(), size_of(base.part()))
 
 
 class Text(nn.Module):
@@ -78,13 +110,16 @@ class Text(nn.Module):
 
     def __init__(self, model: VideoModel) -> None:
         super().__init__()
-        self.encoder, self.dtypes = model.text_encoder, {model.dtypes.text}
+        self.video_model, self.residence, self.dtypes = model, Residence(), {model.dtypes.text}
+
+    def part(self) -> nn.Module:
+        return self.video_model.text_encoder
 
     def tokenize_with_weights(self, text: str, *_: Any, **__: Any) -> dict[str, str]:
         return {"prompt": text}
 
     def encode_token_weights(self, tokens: dict[str, str]) -> tuple[Tensor, None]:
-        return self.encoder(tokens["prompt"]).float().to(memory.intermediate_device()), None
+        return self.part()(tokens["prompt"]).float().to(memory.intermediate_device()), None
 
     def set_clip_options(self, options: dict[str, Any]) -> None:
         """It has no layers to skip."""
@@ -98,7 +133,9 @@ def stock_clip(model: VideoModel) -> Any:
     target = SimpleNamespace(params={}, clip=lambda **_: text, tokenizer=lambda **_: text)
     cpu = torch.device("cpu")
     clip = comfy.sd.CLIP(target, model_options={"load_device": cpu, "initial_device": torch.device("meta")})
-    clip.patcher = Whole(text, memory.text_encoder_device(), memory.text_encoder_offload_device())
+    clip.patcher = Budgeted(
+        text, memory.text_encoder_device(), memory.text_encoder_offload_device(), size_of(text.part())
+    )
     return clip
 
 
@@ -114,9 +151,11 @@ def stock_vae(model: VideoModel) -> Any:
     pixels, frames = model.format.pixels, model.format.frames
     vae.first_stage_model, vae.vae_dtype = model.vae, model.dtypes.vae
     vae.latent_dim, vae.latent_channels = 3, model.format.channels
-    vae.upscale_ratio = (lambda count: max(0, (count - 1) * frames + 1), pixels, pixels)
-    vae.downscale_ratio = (lambda count: max(0, (count - 1) // frames + 1), pixels, pixels)
+    vae.upscale_ratio = (model.format.frames_in, pixels, pixels)
+    vae.downscale_ratio = (model.format.latents_in, pixels, pixels)
     vae.upscale_index_formula = vae.downscale_index_formula = (frames, pixels, pixels)
+    if isinstance(model.scheduler, FlowView):  # CogVideoX's VAE cannot start in mid-clip, so tiles span all the time
+        vae.temporal_compression_decode = lambda: None
     vae.memory_used_encode = lambda shape, dtype: 6000 * shape[3] * shape[4] * dtype.itemsize
     vae.memory_used_decode = lambda shape, dtype: 7000 * shape[3] * shape[4] * pixels**2 * dtype.itemsize
     vae.device, vae.output_device = memory.vae_device(), memory.intermediate_device()

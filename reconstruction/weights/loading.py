@@ -135,10 +135,10 @@ def assemble(
 
 
 def pretrained(kind: Any, folder: Path, dtype: torch.dtype, title: str) -> nn.Module:
-    """A transformers model, from safetensors alone. Left to itself the library would make up missing tensors."""
+    """A transformers or diffusers model, from safetensors alone. The libraries would make up missing tensors."""
     try:
         found = json.loads((folder / "config.json").read_bytes()).get("model_type")
-        if found != kind.config_class.model_type:
+        if hasattr(kind, "config_class") and found != kind.config_class.model_type:
             raise SteerXError(f"{folder} is not {title}: it holds a {found} model")
         network, report = kind.from_pretrained(
             str(folder),

@@ -10,8 +10,16 @@ from ...reconstruction.errors import SteerXError
 from .video_model import Dtypes, VideoModel
 
 ROOMS = Path(__file__).parents[2] / "demo" / "rooms"
-FAMILIES = {"WanPipeline": "wan"}  # a pipeline's class name, and its adapter's module
+FAMILIES = {  # a pipeline's class name, and its adapter's module
+    "WanPipeline": "wan",
+    "MochiPipeline": "mochi",
+    "HunyuanVideoPipeline": "hunyuan",
+    "CogVideoXPipeline": "cogvideox",
+    "CogVideoXImageToVideoPipeline": "cogvideox",
+}
 INDEX = "model_index.json"
+WANTED = [INDEX, "*/*.json", "*/*.safetensors", "tokenizer*/*"]
+VARIANTS = ["*.bf16*", "*.fp16*"]  # second copies of the weights
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -33,7 +41,7 @@ def download(hub_id: str) -> Path:
 
     try:
         read_index(Path(hf_hub_download(hub_id, INDEX)).parent)  # before gigabytes that could not be used
-        return Path(snapshot_download(hub_id, allow_patterns=[INDEX, "*/*.json", "*/*.safetensors", "tokenizer/*"]))
+        return Path(snapshot_download(hub_id, allow_patterns=WANTED, ignore_patterns=VARIANTS))
     except OSError as error:
         reason = next(line for line in [*str(error).splitlines(), type(error).__name__] if line)
         raise SteerXError(f"{hub_id} is not a folder here, and the hub did not give it: {reason}") from error

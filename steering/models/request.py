@@ -1,12 +1,18 @@
 """From what a user asks for to the host that the search runs on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
+from ...reconstruction.clips import read_image
+from ...reconstruction.errors import SteerXError
+from .flow_view import FlowView
 from .loading import load_model, locate
+from .lora import existing_lora, load_lora
 from .sampling import SchedulerHost
+from .tiny_decoder import load_tiny_decoder
 from .video_model import Dtypes, VideoModel
 
 
@@ -22,13 +28,42 @@ class Request:
     frames: int = 0
     steps: int | None = None
     cfg: float | None = None
+    image: Path | None = None
+    lora: Path | None = None
+    lora_strength: float = 1.0
+    dynamic_cfg: bool = False  # this and the next are CogVideoX's
+    dpm: bool = False
+    preview_vae: Path | None = None
 
 
 def make_host(request: Request, device: torch.device, loaded: VideoModel | None = None) -> SchedulerHost:
     """`loaded` is the `model` of an earlier host, which spares loading the same weights for another prompt."""
+    # The small files come first, so that a mistyped name does not wait for gigabytes.
+    image = None if request.image is None else picture(request.image)
+    lora = request.lora and existing_lora(request.lora)
+    if request.preview_vae and not request.preview_vae.is_file():
+        raise SteerXError(f"{request.preview_vae}: no such file")
     half = torch.float32 if device.type == "cpu" else torch.bfloat16
     model = loaded or load_model(locate(request.model, Path(request.model).expanduser()), Dtypes(half, half))
-    shape = model.format.latent_shape(request.width, request.height, request.frames)
+    if (request.dynamic_cfg or request.dpm) and not isinstance(model.scheduler, FlowView):
+        raise SteerXError("--dynamic-cfg and --dpm are only for CogVideoX")
     defaults = model.format.defaults
-    cfg = defaults.cfg if request.cfg is None else request.cfg
-    return SchedulerHost(model, request.prompt, request.negative, shape, request.steps or defaults.steps, cfg, device)
+    return SchedulerHost(
+        replace(model, scheduler=model.scheduler.with_dpm()) if request.dpm else model,
+        request.prompt,
+        request.negative,
+        model.format.latent_shape(request.width, request.height, request.frames),
+        request.steps or defaults.steps,
+        defaults.cfg if request.cfg is None else request.cfg,
+        device,
+        image,
+        lora and load_lora(lora, model.denoiser, request.lora_strength),
+        request.dynamic_cfg,
+        request.preview_vae and load_tiny_decoder(request.preview_vae, model.format, model.dtypes.denoiser),
+    )
+
+
+def picture(path: Path) -> Tensor:
+    if not path.is_file():
+        raise SteerXError(f"{path}: no such file")
+    return torch.from_numpy(read_image(path)) / 255

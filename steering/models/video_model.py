@@ -1,12 +1,15 @@
 """What every family's adapter gives."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ...reconstruction.errors import SteerXError
+from .parts import Denoiser, Vae
+from .residence import Residence
 
 MOST_FRAMES, LONGEST_SIDE = 1025, 4096
 
@@ -24,6 +27,21 @@ class Defaults:
 
 
 @dataclass(frozen=True)
+class Sizes:
+    """Those that a model can make."""
+
+    widths: range
+    heights: range
+    frames: range
+
+    @classmethod
+    def multiples(cls, pixels: int, frames: int, width: int = LONGEST_SIDE, height: int = LONGEST_SIDE) -> "Sizes":
+        """Sides in steps of `pixels` up to `width` and `height`; one frame, and then steps of `frames`."""
+        sides = (range(pixels, most + 1, pixels) for most in (width, height))
+        return cls(next(sides), next(sides), range(1 + frames, MOST_FRAMES + 1, frames))
+
+
+@dataclass(frozen=True)
 class VideoFormat:
     """How a model's clips and latents relate."""
 
@@ -31,8 +49,9 @@ class VideoFormat:
     deviation: Tensor
     pixels: int  # a latent's side, in pixels
     frames: int  # frames to a latent, after the first
-    patch: int  # the denoiser's patch, in latents
+    sizes: Sizes
     defaults: Defaults
+    lead: int = 0  # latents that are sampled before the clip's first, and never shown
 
     @property
     def channels(self) -> int:
@@ -44,13 +63,18 @@ class VideoFormat:
     def for_vae(self, latent: Tensor) -> Tensor:
         return latent * self.deviation.to(latent) + self.mean.to(latent)
 
+    def latents_in(self, frames: int) -> int:
+        return (frames - 1) // self.frames + 1 + self.lead
+
+    def frames_in(self, latents: int) -> int:
+        return max(0, (latents - self.lead - 1) * self.frames + 1)
+
     def latent_shape(self, width: int = 0, height: int = 0, frames: int = 0) -> tuple[int, ...]:
         """The shape [1, C, t, h, w] for a clip. Zero stands for the model's own size."""
-        side = self.pixels * self.patch
-        width = fitting("width", width or self.defaults.width, side, side, LONGEST_SIDE)
-        height = fitting("height", height or self.defaults.height, side, side, LONGEST_SIDE)
-        frames = fitting("frames", frames or self.defaults.frames, 1 + self.frames, self.frames, MOST_FRAMES)
-        return 1, self.channels, (frames - 1) // self.frames + 1, height // self.pixels, width // self.pixels
+        width = fitting("width", width or self.defaults.width, self.sizes.widths)
+        height = fitting("height", height or self.defaults.height, self.sizes.heights)
+        frames = fitting("frames", frames or self.defaults.frames, self.sizes.frames)
+        return 1, self.channels, self.latents_in(frames), height // self.pixels, width // self.pixels
 
 
 @dataclass(frozen=True)
@@ -62,22 +86,30 @@ class Dtypes:
 
 @dataclass(frozen=True)
 class VideoModel:
-    """The three parts are loaded on the CPU. Whoever runs one moves it to the device first."""
+    """The three parts are loaded on the CPU. Whoever runs one puts it on the device first."""
 
     text_encoder: nn.Module  # a prompt to its context [1, L, D]
-    denoiser: nn.Module  # x [B, C, t, h, w], timestep [B] from 0 to 1000, and context, to the velocity: noise - x0
-    vae: Any  # a module with encode and decode, between latents and video [B, 3, T, H, W] from -1 to 1
-    scheduler: Any  # the folder's own diffusers scheduler
-    shift: float
+    denoiser: Denoiser
+    vae: Vae
+    scheduler: Any  # the folder's own diffusers scheduler, as one for a flow model
     format: VideoFormat
     dtypes: Dtypes
+    spacing: Callable[[int], list[float]] | None = None  # sigmas before the shift, where the pipeline chooses them
+    residence: Residence = field(default_factory=Residence)  # shared by all the hosts that run this model
+
+    @property
+    def shift(self) -> float:
+        return self.scheduler.config.get("flow_shift") or self.scheduler.config.get("shift", 1.0)
 
 
-def fitting(name: str, value: int, least: int, step: int, most: int) -> int:
-    valid = range(least, most + 1, step)
+def scaled(channels: int, factor: float) -> tuple[Tensor, Tensor]:
+    """The mean and deviation of a format whose denoiser works on `factor` times the VAE's latent."""
+    return torch.zeros(1, channels, 1, 1, 1), torch.full((1, channels, 1, 1, 1), 1 / factor)
+
+
+def fitting(name: str, value: int, valid: range) -> int:
     if value not in valid:
         nearest = sorted(sorted(valid, key=lambda other: abs(other - value))[:2])
-        raise SteerXError(
-            f"{name} {value} does not fit this model: the nearest that do are {nearest[0]} and {nearest[1]}"
-        )
+        advice = "the nearest that do are {} and {}" if len(nearest) > 1 else "it makes only {}"
+        raise SteerXError(f"{name} {value} does not fit this model: {advice.format(*nearest)}")
     return value

@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 from diffusers import AutoencoderKLWan, WanTransformer3DModel
 from torch import Tensor, nn
-from transformers import AutoTokenizer, UMT5EncoderModel
+from transformers import UMT5EncoderModel
 
 from .cpu import speed_up_on_cpu
-from .video_model import Defaults, Dtypes, VideoFormat, VideoModel
-from .weights import existing, load_flow_scheduler, load_part
+from .parts import Denoiser, Vae
+from .video_model import Defaults, Dtypes, Sizes, VideoFormat, VideoModel
+from .weights import load_flow_scheduler, load_part, load_tokenizer
 
 TOKENS = 512
 WAN_480P = Defaults(width=832, height=480, frames=81, fps=16, steps=30, cfg=5.0)
@@ -34,51 +35,29 @@ class TextEncoder(nn.Module):
         return F.pad(context, (0, 0, 0, TOKENS - context.shape[1]))
 
 
-class Denoiser(nn.Module):
-    """Wan 2.2 14B has a second expert, which takes over below the `boundary` timestep."""
-
-    def __init__(self, experts: list[nn.Module], boundary: float, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.experts, self.boundary, self.dtype = nn.ModuleList(experts), boundary, dtype
-
-    def expert(self, timestep: Tensor) -> nn.Module:
-        return self.experts[-1 if self.boundary and timestep < self.boundary else 0]
+class Wan(Denoiser):
+    lora_reader = "WanLoraLoaderMixin"
 
     def forward(self, x: Tensor, timestep: Tensor, context: Tensor) -> Tensor:
-        expert = self.expert(timestep[0])
-        return expert(x.to(self.dtype), timestep, context.to(self.dtype), return_dict=False)[0]
-
-
-class Vae(nn.Module):
-    def __init__(self, vae: Any) -> None:
-        super().__init__()
-        self.vae = vae
-
-    def encode(self, video: Tensor) -> Tensor:
-        return self.vae.encode(video).latent_dist.mode()
-
-    def decode(self, latent: Tensor) -> Tensor:
-        return self.vae.decode(latent).sample
+        return self.expert(timestep[0])(x.to(self.dtype), timestep, context.to(self.dtype), return_dict=False)[0]
 
 
 def load(folder: Path, index: dict[str, Any], dtypes: Dtypes) -> VideoModel:
+    scheduler = load_flow_scheduler(folder / "scheduler", index)
     ratio = index.get("boundary_ratio")
     names = ("transformer", "transformer_2") if ratio else ("transformer",)
     experts = [load_part(WanTransformer3DModel, folder / name, dtypes.denoiser) for name in names]
     vae = load_part(AutoencoderKLWan, folder / "vae", dtypes.vae)
     speed_up_on_cpu(vae)
-    tokenizer = AutoTokenizer.from_pretrained(existing(folder / "tokenizer"), trust_remote_code=False)
-    scheduler = load_flow_scheduler(folder / "scheduler", index)
+    tokenizer = load_tokenizer(folder / "tokenizer")
     mean, deviation = torch.tensor([vae.config.latents_mean, vae.config.latents_std]).view(2, 1, -1, 1, 1, 1)
-    config = experts[0].config
-    strides = vae.config.scale_factor_spatial, vae.config.scale_factor_temporal, config.patch_size[1]
+    config, pixels, frames = experts[0].config, vae.config.scale_factor_spatial, vae.config.scale_factor_temporal
     defaults = DEFAULTS_BY_SHAPE.get((config.num_attention_heads, config.num_layers), WAN_480P)
     return VideoModel(
         TextEncoder(tokenizer, load_part(UMT5EncoderModel, folder / "text_encoder", dtypes.text)),
-        Denoiser(experts, 1000 * (ratio or 0), dtypes.denoiser),
+        Wan(experts, dtypes.denoiser, 1000 * (ratio or 0)),
         Vae(vae),
         scheduler,
-        scheduler.config.get("flow_shift") or scheduler.config.shift,
-        VideoFormat(mean, deviation, *strides, defaults),
+        VideoFormat(mean, deviation, pixels, frames, Sizes.multiples(pixels * config.patch_size[1], frames), defaults),
         dtypes,
     )

@@ -1,11 +1,14 @@
-import json
-import shutil
+from dataclasses import replace
+from functools import cache, partial
 
 import pytest
 import torch
-from diffusers import AutoencoderKLWan, WanTransformer3DModel
+from PIL import Image
 
-from comfyui_steerx.steering.models.loading import ROOMS
+from comfyui_steerx.reconstruction.frames import as_bytes
+from comfyui_steerx.steering.models.request import Request, make_host
+from comfyui_steerx.tests.models import folders
+from comfyui_steerx.tests.models.folders import write_folder, write_wan
 
 
 @pytest.fixture(autouse=True)
@@ -16,30 +19,26 @@ def without_gradients():
 
 @pytest.fixture
 def tiny_wan(tmp_path):
-    """Writes a random folder in the layout of a published Wan, around the text encoder of Rooms."""
+    return partial(write_wan, tmp_path / "wan")
 
-    def write(scheduler, kind="2.1"):
-        folder = tmp_path / "wan"
-        shutil.copytree(ROOMS, folder, ignore=shutil.ignore_patterns("transformer", "scheduler"))
-        index = json.loads((folder / "model_index.json").read_text())
-        index["scheduler"][1] = type(scheduler).__name__
-        scheduler.save_pretrained(folder / "scheduler")
-        channels = 48 if kind == "2.2 5B" else 16
-        with torch.random.fork_rng():
-            torch.manual_seed(0)
-            for name in ("transformer", "transformer_2")[: 1 + (kind == "2.2 14B")]:
-                WanTransformer3DModel(
-                    num_attention_heads=1, attention_head_dim=24, ffn_dim=16, num_layers=1,
-                    in_channels=channels, out_channels=channels,
-                ).save_pretrained(folder / name)  # fmt: skip
-                index[name] = ["diffusers", "WanTransformer3DModel"]
-            if kind == "2.2 5B":
-                AutoencoderKLWan(
-                    base_dim=4, z_dim=48, in_channels=12, out_channels=12, patch_size=2, is_residual=True,
-                    scale_factor_spatial=16, latents_mean=[0.1] * 48, latents_std=[0.5] * 48,
-                ).save_pretrained(folder / "vae")  # fmt: skip
-        index |= {"boundary_ratio": 0.8 if kind == "2.2 14B" else None, "expand_timesteps": kind == "2.2 5B"}
-        (folder / "model_index.json").write_text(json.dumps(index))
-        return folder
 
-    return write
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder of one of the paper's kinds of model."""
+    return cache(lambda kind: write_folder(tmp_path_factory.mktemp(kind), kind))
+
+
+@pytest.fixture
+def host_of(tiny, tmp_path_factory):
+    """The command's host for the request that `stock_frames` makes, with changes."""
+    image = tmp_path_factory.mktemp("image") / "first.png"
+    Image.fromarray(as_bytes(folders.IMAGE).numpy()).save(image)
+
+    def make(kind, loaded=None, device="cpu", **changes):
+        negative = "" if kind == "hunyuan" else folders.NEGATIVE
+        size = folders.WIDTH, folders.HEIGHT, folders.frames_of(kind)
+        request = Request(str(tiny(kind)), folders.PROMPT, negative, *size, folders.STEPS, folders.CFG)
+        request = replace(request, **{"image": image if kind.endswith("i2v") else None} | changes)
+        return make_host(request, torch.device(device), loaded)
+
+    return make

@@ -78,7 +78,7 @@ def pickled(folder):
         (in_index('"WanPipeline",', '"WanPipeline",,'), "not valid JSON: .* line 2"),
         (in_index("FlowMatchEulerDiscrete", "UniPCMultistep"), "is UniPCMultistepScheduler; it must be"),
         (in_index("FlowMatchEulerDiscrete", "Mistyped"), "is MistypedScheduler; it must be"),
-        (without_a_tensor, "lacks the weights proj_out.bias"),
+        (without_a_tensor, "transformer is not a WanTransformer3DModel: missing proj_out.bias"),
         (pickled, "cannot load .*safetensors"),
     ],
 )
