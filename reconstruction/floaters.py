@@ -25,9 +25,7 @@ def settle_floaters(
     """
     count, height, width = depth.shape
     cameras = cameras.resized(width, height)
-    nearest = 1 / max_pool2d(1 / depth, 3, 1, 1)
-    evidence = torch.cat([colours, torch.stack([depth, nearest, 0.3 + confidence], 3)], 3).flatten(1, 2)
-    clearances = CLEARANCE * depth.flatten(1).kthvalue(1 + height * width // 20).values
+    evidence, nearest, clearances = _evidence(colours, depth, confidence)
     centres, settled = cameras.centres, depth.clone()
     for view in each(range(count), progress):
         others = [other for other in (centres - centres[view]).norm(dim=1).argsort().tolist() if other != view]
@@ -46,6 +44,23 @@ def settle_floaters(
                 break
         settled[view] *= factors.view(height, width)
     return settled, (settled > depth) | (confidence < TRUSTED) | (depth > nearest * (1 + 2 * SAME_SURFACE))
+
+
+def floating(
+    points: Tensor, tints: Tensor, colours: Tensor, cameras: Cameras, depth: Tensor, confidence: Tensor
+) -> Tensor:
+    """Which of points [P, 3] of colours `tints` [P, 3] the views see straight through, or have against the lens."""
+    cameras = cameras.resized(*depth.shape[:0:-1])
+    evidence, _, clearances = _evidence(colours, depth, confidence)
+    votes = sum(_votes(points, tints, cameras[view], evidence[view]) for view in range(len(depth)))
+    return (votes < -len(depth)) | (torch.cdist(points, cameras.centres) < clearances / 2).any(1)
+
+
+def _evidence(colours: Tensor, depth: Tensor, confidence: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """What `_votes` needs [K, h * w, 6], the nearest depth round each pixel [K, h, w], and the clearances [K]."""
+    nearest = 1 / max_pool2d(1 / depth, 3, 1, 1)
+    evidence = torch.cat([colours, torch.stack([depth, nearest, 0.3 + confidence], 3)], 3).flatten(1, 2)
+    return evidence, nearest, CLEARANCE * depth.flatten(1).kthvalue(1 + depth[0].numel() // 20).values
 
 
 def _votes(points: Tensor, colours: Tensor, camera: Cameras, evidence: Tensor) -> Tensor:

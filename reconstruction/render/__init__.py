@@ -8,7 +8,7 @@ from torch import Tensor
 from ..cameras import Cameras
 from ..progress import Progress, each, silent
 from ..scene import Gaussians
-from .compositing import composite
+from . import accelerated, compositing
 from .projection import Splats, project, rotations_of
 
 
@@ -51,7 +51,10 @@ def draw(
     if normals:
         normal, towards = rotations[:, 2].T, camera.centres.to(rotations) - gaussians.means
         parts.append(torch.where((normal * towards).sum(1, keepdim=True) > 0, normal, -normal))
-    image = composite(splats, torch.cat(parts, 1), camera.width, camera.height)
+    backend = (
+        accelerated if rotations.dtype == torch.float32 and accelerated.available(rotations.device) else compositing
+    )
+    image = backend.composite(splats, torch.cat(parts, 1), camera.width, camera.height)
     channels, depth, alpha, *facing = image.split([part.shape[1] for part in parts], 2)
     return Picture(channels, (depth / alpha.clamp_min(1e-8))[..., 0], alpha[..., 0], next(iter(facing), None), splats)
 

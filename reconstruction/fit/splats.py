@@ -1,0 +1,82 @@
+"""Fit Splats: a scene's still Gaussians and its cameras, optimised against its frames."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from ..errors import SteerXError
+from ..floaters import WITNESSES, floating
+from ..frames import evenly
+from ..progress import Progress, portion, silent
+from ..render import draw
+from ..scene import Gaussians, Scene
+from .cloud import Cloud
+from .footage import Footage
+from .loop import learning, optimise
+from .losses import colour_loss, depth_loss
+from .merging import merged
+from .rig import Rig
+
+DEPTH_WEIGHT = 0.05
+COVER_WEIGHT = 0.05
+SWEEP = 0.3  # the share of the fit after which floaters go, early enough for their holes to heal
+START_SHARE = 0.7  # of the Gaussians, those that the fit starts with
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How much a fit takes on."""
+
+    steps: int
+    pixels: int  # the most in a frame
+    gaussians: int
+
+
+def default_effort(scene: Scene, device: torch.device) -> Effort:
+    """A CPU takes fewer steps on larger frames, so that no fit lasts much over two minutes."""
+    pixels = min(scene.cameras.width * scene.cameras.height, 420_000 if device.type == "cpu" else 2_100_000)
+    if device.type == "cpu":
+        return Effort(min(500, max(150, 40_000_000 // pixels)), pixels, round(100 * pixels**0.5))
+    return Effort(1500, pixels, round(500 * pixels**0.5))
+
+
+def fit_splats(scene: Scene, device: torch.device, steps: int | None = None, progress: Progress = silent) -> Scene:
+    """The scene with fitted Gaussians and cameras, in the same world. What moves in the frames is left out."""
+    effort = default_effort(scene, device)
+    steps = effort.steps if steps is None else steps
+    if steps == 0:
+        return scene
+    if not len(scene.gaussians):
+        raise SteerXError("The scene has no still splats to fit.")
+    with learning():
+        footage = Footage(scene, effort.pixels, device)
+        start = merged(
+            scene.gaussians, footage.cameras, round(START_SHARE * effort.gaussians), portion(progress, 0, 0.03)
+        )
+        cloud = Cloud(start, device, steps, effort.gaussians)
+        rig = Rig(footage.cameras, float(scene.depth.median()), device, travels=scene.depth_measured)
+
+        def loss(view: int, done: float) -> Tensor:
+            if cloud.steps_taken == round(SWEEP * steps) and scene.depth_measured:
+                cloud.remove(floaters_of(cloud.result(), scene).to(device))
+            frame, picture = footage[view], draw(cloud.gaussians(), rig[view])
+            cloud.watch(picture)
+            trust = frame.still * (frame.confidence if scene.depth_measured else 1)
+            return (
+                colour_loss(picture.channels, frame.colour, frame.still)
+                + DEPTH_WEIGHT * depth_loss(picture.depth, frame.depth, trust)
+                + COVER_WEIGHT * (frame.still * (1 - picture.alpha)).mean()
+            )
+
+        optimise(loss, [cloud, rig], len(footage), steps, portion(progress, 0.03, 1))
+        return replace(scene, gaussians=cloud.result(), cameras=rig.result(scene.cameras.width, scene.cameras.height))
+
+
+def floaters_of(gaussians: Gaussians, scene: Scene) -> Tensor:
+    """Which Gaussians [G] the scene's depth maps see straight through."""
+    views = evenly(len(scene.images), WITNESSES)
+    colours = interpolate(scene.images[views].permute(0, 3, 1, 2) / 255, scene.depth.shape[1:], mode="area")
+    maps = colours.permute(0, 2, 3, 1), scene.cameras[views], scene.depth[views], scene.confidence[views]
+    return floating(gaussians.means, gaussians.colours, *maps)
