@@ -22,9 +22,10 @@ from ..demo.tracer import TracedClip, traced_clip
 from ..reconstruction.learned.alignment import Matches, PairSamples
 from ..reconstruction.learned.flow import Pair, look_up, pixel_centres, within
 from ..reconstruction.learned.monst3r import Monst3rReconstructor, aligned_views, sampled_flow
-from ..reconstruction.learned.motion import Flows, given_masks, measure_flows
+from ..reconstruction.learned.motion import Flows, measure_flows
 from ..reconstruction.learned.pairs import pair_graph, predict_pairs
 from ..reconstruction.learned.pointmaps import centred_cameras, fit_focal
+from ..reconstruction.masked import given_masks
 from ..reconstruction.networks.monst3r import Monst3r, Monst3rConfig
 from ..reconstruction.placement import OnDevice
 from ..reconstruction.progress import silent
@@ -128,7 +129,7 @@ def all_ways(clip: TracedClip, reconstructor: Monst3rReconstructor) -> list[tupl
     """The result of each of WAYS, and the CPU seconds of its alignment alone."""
     frames, every = clip.frames, range(len(clip.frames))
     canvas, dense = reconstructor.canvas(frames), dense_graph(len(frames))
-    pixels, none = canvas.width * canvas.height, given_masks(None, frames, every, canvas)
+    pixels, none = canvas.width * canvas.height, given_masks(None, frames, every, canvas.width, canvas.height)
     full, sampled, sparse = (
         predict_pairs(reconstructor.network(), frames, every, canvas, pairs, samples, silent)
         for pairs, samples in (

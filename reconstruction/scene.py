@@ -59,7 +59,7 @@ class Scene:
     confidence: Tensor  # [N, h, w], from 0 (a guess) to 1 (measured)
     gaussians: Gaussians  # of what stands still
     moving: Tensor | None = None  # [N, h, w], bool; None from a reconstructor that does not look for motion
-    actors: Actors | None = None  # from Fit 4D
+    actors: Actors | None = None  # from Fit 4D, or stiff cut-outs from the built-in reconstructor
     depth_measured: bool = True  # False where the camera did not travel, so that all depth is a guess
 
 

@@ -6,6 +6,8 @@ from torch import Tensor
 
 from .frames import as_bytes
 
+SMALLEST_FLOW = 64  # the least side that the dense search is given
+
 
 def fitted_size(width: int, height: int, longest: int) -> tuple[int, int]:
     """The (width, height) with the same shape and no side over `longest`. Nothing is enlarged."""
@@ -78,3 +80,13 @@ def follow(
     moved = end + np.float32(0.5)
     inside = ((moved > 0) & (moved < target.shape[::-1])).all(1)
     return moved, forward & backward & inside & (np.linalg.norm(back - start, axis=1) < tolerance)
+
+
+def dense_flow(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The shift [h, w, 2] of every pixel from one grey image to another, by OpenCV's dense inverse search."""
+    height, width = source.shape
+    padding = (0, max(0, SMALLEST_FLOW - height)), (0, max(0, SMALLEST_FLOW - width))
+    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    search.setFinestScale(0)
+    first, second = (np.pad(grey, padding, "edge") for grey in (source, target))
+    return search.calc(first, second, None)[:height, :width]  # type: ignore[call-overload]

@@ -49,7 +49,7 @@ class Backdrop:
         covered = cv2.dilate((nearness > 1.03 * behind).view(np.uint8), np.ones((7, 7), np.uint8)) > 0
         depth = SETBACK / behind.clip(min=FARTHEST)
         clear = cv2.erode((np.abs(nearness - behind) < 0.03 * behind).view(np.uint8), np.ones((5, 5), np.uint8)) > 0
-        clear &= self.belongs(view.image) > 0
+        clear &= (self.belongs(view.image) > 0) & view.still
         if self.trust < 0.5 or not clear.any():
             return Hidden(view.image, depth, np.zeros_like(covered))
         nearest = distance_transform_edt(~clear, (4, 1), return_distances=False, return_indices=True)  # along rows

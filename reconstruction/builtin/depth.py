@@ -6,12 +6,14 @@ Lengths are in units of the scene's typical depth.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import cv2
 import numpy as np
 import torch
-from scipy.ndimage import distance_transform_edt
 
+from ..frames import evenly
+from ..holes import filled
 from ..planes import Plane, find_ground, find_planes
 from ..progress import Progress, each, portion
 from ..upright import LEVEL, gravity
@@ -27,6 +29,7 @@ PLANE_BONUS = 0.2  # the cost by which a plane may fit worse than free depth and
 COLOUR_WEIGHT = 1.5  # the cost that the backdrop saves on a pixel of its own colour, and pays on one of another
 LENIENCE = 0.4  # the share of its mismatch that the backdrop is forgiven on such a pixel
 BEHIND = 3.0  # the cost of putting such a pixel behind it
+DOME_VIEWS = 5  # keyframes of a camera that does not even turn: it may zoom, or a subject may step aside
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,13 @@ def measure_depths(views: list[View], survey: Survey, progress: Progress) -> Dep
             nearness, confidence[frame] = _carried(views[frame], [(keys[index], trust[index]) for index in order])
         depth[frame] = 1 / nearness.clip(min=FARTHEST)
     return Depths(depth, confidence, keyframes, backdrop)
+
+
+def guess_depths(views: list[View]) -> Depths:
+    """For views from one spot: a dome round it, which looks right from there, and is only a picture from elsewhere."""
+    depth = np.stack([1 / np.linalg.norm(view.rays, axis=2) for view in views])
+    keyframes = {*_keyframes(views, [np.ones(1)] * len(views)), *evenly(len(views), DOME_VIEWS)}
+    return Depths(depth, np.zeros_like(depth), sorted(keyframes), learn_backdrop([], [], 1))
 
 
 def _turn(first: View, second: View) -> float:
@@ -124,7 +134,11 @@ def _swept(views: list[View], frame: int, sparse: np.ndarray) -> Key:
     widest = max(_travel(view, other) for side in sides for other in side)
     precision = 1 / max(float(view.intrinsics[0, 0]) * widest, 1.0)
     levels = np.linspace(far, near, int(np.clip(1.5 * (near - far) / precision, *LEVELS)))
-    return Key(view, sides, sweep(Matcher(view, sides), levels), precision)
+    return Key(view, sides, _filled(sweep(Matcher(view, sides), levels), view.moving), precision)
+
+
+def _filled(nearness: np.ndarray, holes: np.ndarray | None) -> np.ndarray:
+    return nearness if holes is None else filled(torch.from_numpy(nearness), torch.from_numpy(holes)).numpy()
 
 
 def _neighbours(keys: list[Key], index: int) -> list[Key]:
@@ -149,7 +163,7 @@ def _evidence(keys: list[Key], index: int) -> tuple[np.ndarray, np.ndarray, np.n
     )
     below, at, above = cv2.blur(costs, (3, 3)).transpose(2, 0, 1)
     sharp = (np.minimum(below, above) > 1.3 * at + 1) & (_agreement(key, _neighbours(keys, index)) > 0.6)
-    sharp &= key.nearness > 2 * key.precision
+    sharp &= (key.nearness > 2 * key.precision) & key.view.still
     nearness = key.nearness[sharp]
     points = key.view.centre + key.view.rays[sharp] / nearness[:, None]
     return points, np.broadcast_to(key.view.centre, points.shape), 0.5 * key.precision / nearness
@@ -168,17 +182,23 @@ def _fused(key: Key, others: list[Key], planes: list[Plane], backdrop: Backdrop)
     belongs = backdrop.trust * backdrop.belongs(view.image)
     costs[..., -1] = costs[..., -1] * (1 - LENIENCE * belongs.clip(min=0)) - backdrop.trust - COLOUR_WEIGHT * belongs
     costs += (BEHIND * belongs.clip(min=0) * (maps < maps[-1] - key.precision)).transpose(1, 2, 0)
+    if view.moving is not None:  # a passing shadow digs holes in the floor
+        costs += (BEHIND * (maps < 0.85 * maps[-1])).transpose(1, 2, 0)
     costs[((maps < FARTHEST / 2) | (maps > 1.5 * own.max())).transpose(1, 2, 0)] = 2 * WORST
     choice = aggregate(costs, view.image, jump=80).argmin(2)
     nearness = np.take_along_axis(maps, choice[None], 0)[0]
-    return replace(key, nearness=cv2.medianBlur(np.where(nearness < FARTHEST / 2, own, nearness), 3))
+    nearness = np.where(nearness < FARTHEST / 2, own, nearness)
+    if view.moving is not None:  # what a subject hides, other keyframes may see
+        seen = reduce(lambda known, more: np.where(known > 0, known, more), free[1:], np.zeros_like(own))
+        nearness = _filled(np.where(view.moving, seen, nearness), view.moving & (seen == 0))
+    return replace(key, nearness=cv2.medianBlur(nearness, 3))
 
 
 def _confidence(key: Key, others: list[Key]) -> np.ndarray:
     """High where other frames show the same colours at this depth, and other keyframes found the same surface."""
     costs = cv2.blur(Matcher(key.view, key.sides).map_costs(key.nearness[None])[..., 0], (5, 5))
     resolved = 1 - np.exp(-key.nearness / key.precision)  # too far for any parallax, depth is a guess
-    return _agreement(key, others).clip(max=1) * np.exp(-((costs / (WORST / 2)) ** 2)) * resolved
+    return _agreement(key, others).clip(max=1) * np.exp(-((costs / (WORST / 2)) ** 2)) * resolved * key.view.still
 
 
 def _despeckled(key: Key, confidence: np.ndarray) -> Key:
@@ -192,7 +212,7 @@ def _projected(key: Key, view: View) -> np.ndarray:
     height, width = key.nearness.shape
     x, y, nearness = (part.ravel() for part in key.view.locate_in(view, key.nearness))
     x, y = np.rint(x), np.rint(y)
-    sources = np.flatnonzero((x >= 0) & (x < width) & (y >= 0) & (y < height))
+    sources = np.flatnonzero((x >= 0) & (x < width) & (y >= 0) & (y < height) & key.view.still.ravel())
     targets = y[sources].astype(int) * width + x[sources].astype(int)
     front = np.zeros(height * width, np.float32)
     np.maximum.at(front, targets, nearness[sources])
@@ -209,6 +229,4 @@ def _carried(view: View, sources: list[tuple[Key, np.ndarray]]) -> tuple[np.ndar
         x, y, _ = view.locate_in(key.view, projected)
         gaps = (nearness == 0) & (projected > 0)
         nearness[gaps], confidence[gaps] = projected[gaps], cv2.remap(trust, x, y, cv2.INTER_NEAREST)[gaps]
-    if not nearness.all():
-        nearness = nearness[tuple(distance_transform_edt(nearness == 0, return_distances=False, return_indices=True))]
-    return nearness, confidence
+    return _filled(nearness, nearness == 0), confidence

@@ -3,6 +3,7 @@
 from dataclasses import fields, replace
 
 import torch
+from torch.nn.functional import adaptive_avg_pool2d
 
 from ..errors import SteerXError, TooDynamicError
 from ..frames import evenly
@@ -18,7 +19,8 @@ MOST_UNEXPLAINED = 1.2  # of a frame's variance; a picture of one plain colour l
 
 def check_likeness(scene: Scene) -> None:
     """Refuse a scene whose depth is mostly guessed, or whose picture of some frame is worse than none."""
-    if scene.confidence.mean() < LEAST_CONFIDENCE:
+    still = torch.ones_like(scene.depth) if scene.moving is None else (~scene.moving).float()
+    if scene.depth_measured and scene.confidence.sum() < LEAST_CONFIDENCE * still.sum():
         raise SteerXError("The frames agree on too little depth: the scene changes shape, or is too far or too plain.")
     frames = evenly(len(scene.images), VIEWS)
     truth = torch.from_numpy(small_frames(scene.images[frames], THUMBNAIL)) / 255
@@ -26,5 +28,6 @@ def check_likeness(scene: Scene) -> None:
     sample = Gaussians(*(getattr(scene.gaussians, field.name)[::stride] for field in fields(Gaussians)))
     cameras = scene.cameras[frames].resized(truth.shape[2], truth.shape[1])
     drawn = render(replace(sample, scales=sample.scales * stride**0.5), cameras).colour
-    if (drawn - truth).square().mean((1, 2, 3)).max() > MOST_UNEXPLAINED * truth.var((1, 2)).mean():
+    misses = (drawn - truth).square().mean(3) * adaptive_avg_pool2d(still[frames], (cameras.height, cameras.width))
+    if misses.mean((1, 2)).max() > MOST_UNEXPLAINED * truth.var((1, 2)).mean():
         raise TooDynamicError(TOO_DYNAMIC)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -11,52 +13,117 @@ from torch import Tensor
 
 from ..errors import SteerXError
 from ..frames import as_bytes
+from ..masked import ALL_MOVING, given_masks, still_splats
+from ..parallax import camera_travels
 from ..progress import Progress, portion, silent
 from ..scene import Scene, Views
 from ..splatting import joined, splat_surface, splat_views
+from ..tracking import fitted_size
 from ..upright import stand_upright
-from .depth import measure_depths
+from .cutouts import cut_out
+from .depth import Depths, guess_depths, measure_depths
 from .likeness import check_likeness
-from .stereo import views_of
-from .survey import SMALLEST_SIDE, survey_clip
+from .masks import find_masks, resized, trim_masks, widened
+from .stereo import View, views_of
+from .subjects import GUESSED, find_subjects, subject_depth
+from .survey import SMALLEST_SIDE, Survey, check_frames, survey_clip, survey_tracks, track_clip
+
+MASK_SIZE = 256  # the longest side at which motion is looked for
+
+
+@dataclass(frozen=True)
+class Still:
+    """The still part of a clip, which goes on behind what moves."""
+
+    survey: Survey
+    views: list[View]
+    depths: Depths
+
+    def for_masks(self, frames: Tensor) -> tuple[list[View], np.ndarray]:
+        """The views and their nearness [T, h, w], at the size at which motion is looked for."""
+        fits = max(self.depths.depth.shape[1:]) == min(MASK_SIZE, max(frames.shape[1:3]))
+        views = self.views if fits else views_of(frames, self.survey.cameras, MASK_SIZE)
+        return views, resized(1 / self.depths.depth, *views[0].image.shape[1::-1])
 
 
 @dataclass(frozen=True)
 class BuiltinReconstructor:
-    """Lifts a clip of a still scene from a travelling camera, on the CPU and with no weights."""
+    """Lifts a clip on the CPU and with no weights."""
 
     depth_size: int = 256  # the longest side of the depth maps; they are never larger than the frames
+    find_motion: bool = True
+    mask: Tensor | None = None  # [T, H, W] or [1, H, W] of any size: over 0.5 is moving, besides what is found
 
     def __post_init__(self) -> None:
         if self.depth_size < SMALLEST_SIDE:
             raise SteerXError(f"The depth size must be at least {SMALLEST_SIDE}, not {self.depth_size}.")
 
     def measure(self, frames: Tensor, wanted: Sequence[int], progress: Progress = silent) -> Views:
+        """A reward must not be handed guesses or excuses, so this masks nothing, and needs a camera that travels."""
         survey = survey_clip(frames, portion(progress, 0, 0.4))
-        views = views_of(frames, survey.cameras, self.depth_size)
-        measured, rows = measure_depths(views, survey, portion(progress, 0.4, 1)), list(wanted)
+        measured, rows = self._still(frames, survey, None, portion(progress, 0.4, 1)).depths, list(wanted)
         return Views(
             survey.cameras[rows], torch.from_numpy(measured.depth[rows]), torch.from_numpy(measured.confidence[rows])
         )
 
     def __call__(self, frames: Tensor, progress: Progress = silent) -> Scene:
+        check_frames(frames)
         images = as_bytes(frames)
-        survey = survey_clip(images, portion(progress, 0, 0.3))
-        views = views_of(images, survey.cameras, self.depth_size)
-        measured = measure_depths(views, survey, portion(progress, 0.3, 0.75))
-
-        normals = np.array([plane.normal for plane in measured.backdrop.planes], np.float32).reshape(-1, 3)
-        cameras, depth = stand_upright(survey.cameras, torch.from_numpy(measured.depth), torch.from_numpy(normals))
-        confidence = torch.from_numpy(measured.confidence)
-        seen = splat_views(images, cameras, depth, confidence, measured.keyframes, portion(progress, 0.75, 0.98))
-
-        middle = measured.keyframes[len(measured.keyframes) // 2]
-        hidden = measured.backdrop.hidden(views[middle], 1 / measured.depth[middle])
-        scale = depth[middle, 0, 0] / measured.depth[middle, 0, 0]
-        colours, behind, mask = (torch.from_numpy(part) for part in (hidden.colours, hidden.depth, hidden.mask))
-        unseen = splat_surface(colours, cameras[middle], behind * scale, mask)
-
-        scene = Scene(images, cameras, depth, confidence, joined(seen, unseen))
+        still, moving = self._separated(images, portion(progress, 0, 0.8))
+        scene = _still_scene(images, still, torch.from_numpy(moving), portion(progress, 0.8, 0.97))
         check_likeness(scene)
+        if moving.any():
+            subjects = find_subjects(moving)
+            depth = subject_depth(subjects, scene.depth.numpy(), scene.cameras, scene.depth_measured)
+            confidence = scene.confidence.masked_fill(torch.from_numpy(moving), GUESSED * scene.depth_measured)
+            scene = replace(scene, depth=torch.from_numpy(depth), confidence=confidence)
+            scene = replace(scene, actors=cut_out(scene, subjects))
         progress(1)
         return scene
+
+    def _separated(self, images: Tensor, progress: Progress) -> tuple[Still, np.ndarray]:
+        """The still scene and the masks [T, h, w]. What moves spoils the first measurement, so there is a second."""
+        size = fitted_size(images.shape[2], images.shape[1], self.depth_size)
+        moving = given_masks(self.mask, images, range(len(images)), *size).cpu().contiguous().numpy()
+        if moving.all():
+            raise SteerXError(ALL_MOVING)
+        may_travel = camera_travels(images, portion(progress, 0, 0.04))
+        tracks = track_clip(images, portion(progress, 0.04, 0.2))
+        survey = survey_tracks(tracks.outside(widened(moving)), images, may_travel, portion(progress, 0.2, 0.35))
+        still = self._still(images, survey, moving, portion(progress, 0.35, 0.78))
+        if not self.find_motion:
+            return still, moving
+        found = find_masks(*still.for_masks(images), portion(progress, 0.78, 0.88))
+        if not found.any():
+            return still, moving
+        rough = moving | resized(found, *size)
+        with suppress(SteerXError):  # too few corners may be left
+            survey = survey_tracks(tracks.outside(widened(rough)), images, may_travel, portion(progress, 0.88, 0.9))
+        still = self._still(images, survey, rough, portion(progress, 0.9, 0.98))
+        return still, moving | resized(trim_masks(*still.for_masks(images), found, portion(progress, 0.98, 1)), *size)
+
+    def _still(self, frames: Tensor, survey: Survey, moving: np.ndarray | None, progress: Progress) -> Still:
+        views = views_of(frames, survey.cameras, self.depth_size)
+        if moving is not None and moving.any():
+            views = [replace(view, moving=mask) for view, mask in zip(views, widened(moving), strict=True)]
+        return Still(survey, views, measure_depths(views, survey, progress) if survey.travels else guess_depths(views))
+
+
+def _still_scene(images: Tensor, still: Still, moving: Tensor, progress: Progress) -> Scene:
+    measured, travels, keys = still.depths, still.survey.travels, still.depths.keyframes
+    normals = np.array([plane.normal for plane in measured.backdrop.planes], np.float32).reshape(-1, 3)
+    cameras, depth = stand_upright(still.survey.cameras, torch.from_numpy(measured.depth), torch.from_numpy(normals))
+    confidence = torch.from_numpy(measured.confidence)
+    trust = confidence if travels else torch.ones_like(confidence)  # all views agree on the dome
+    if moving.any():
+        rows = sorted({*keys, *((first + second) // 2 for first, second in pairwise(keys))})
+        seen = still_splats(images[rows], cameras[rows], depth[rows], trust[rows], moving[rows], progress)
+    else:
+        seen = splat_views(images, cameras, depth, trust, keys, progress)
+
+    middle = keys[len(keys) // 2]
+    hidden = measured.backdrop.hidden(still.views[middle], 1 / measured.depth[middle])
+    scale = depth[middle, 0, 0] / measured.depth[middle, 0, 0]
+    colours, behind, mask = (torch.from_numpy(part) for part in (hidden.colours, hidden.depth, hidden.mask))
+    unseen = splat_surface(colours, cameras[middle], behind * scale, mask)
+    return Scene(images, cameras, depth, confidence, joined(seen, unseen), moving, depth_measured=travels)

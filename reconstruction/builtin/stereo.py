@@ -20,6 +20,7 @@ WORST = 40  # the cost of a plain mismatch, in grey levels
 UNSEEN = 8  # the most that a guess costs which no other view can check; otherwise it costs about as much as the best
 OUTSIDE = (0, 0, 0, 255)  # marks what falls off an image
 DETAIL = 63  # the top of the last channel, low enough that little of OUTSIDE can be blended in unnoticed
+LIGHT = 2.2  # the factor by which a passing shadow may change a colour
 CHANNEL_WEIGHTS = np.array([[0.5, 0.5, 0.5, 1.4]], np.float32)
 
 
@@ -30,10 +31,15 @@ class View:
     image: np.ndarray  # [h, w, 3], uint8
     intrinsics: np.ndarray  # [3, 3], for OpenCV's whole-numbered pixel centres
     pose: np.ndarray  # [4, 4], world to camera
+    moving: np.ndarray | None = None  # [h, w], bool: what stereo must not look at
 
     @cached_property
     def centre(self) -> np.ndarray:  # [3]
         return -self.pose[:3, 3] @ self.pose[:3, :3]
+
+    @property
+    def still(self) -> np.ndarray:  # [h, w], bool
+        return np.ones(self.image.shape[:2], bool) if self.moving is None else ~self.moving
 
     def _mapped(self, matrix: np.ndarray) -> list[np.ndarray]:
         """The three coordinates [h, w] of matrix [3, 3] times each homogeneous pixel."""
@@ -71,7 +77,7 @@ class Matcher:
     def __init__(self, view: View, sides: list[list[View]]) -> None:
         self.view = view
         self.features = _features(view.image)
-        self.sides = [[(other, _features(other.image, _gain(view, other))) for other in side] for side in sides]
+        self.sides = [[(other, _still_features(other, _gain(view, other))) for other in side] for side in sides]
 
     def level_costs(self, levels: np.ndarray) -> np.ndarray:
         """Costs [h, w, L] of the whole view lying at each nearness of `levels` [L]."""
@@ -92,9 +98,16 @@ class Matcher:
 
         def warped(other: View, features: np.ndarray) -> np.ndarray:
             places = zip(*self.view.locate_in(other, maps)[:2], strict=True)
-            return np.stack([cv2.remap(features, x, y, cv2.INTER_LINEAR, borderValue=OUTSIDE) for x, y in places])
+            found = (cv2.remap(features, x, y, cv2.INTER_LINEAR, borderValue=OUTSIDE) for x, y in places)
+            return np.stack(list(found if self.view.moving is None else map(self._without_shadows, found)))
 
         return self._costs([[self._mismatch(warped(*other)) for other in side] for side in self.sides])
+
+    def _without_shadows(self, warped: np.ndarray) -> np.ndarray:
+        """Warped features [h, w, 4] in this view's light. A subject's shadow would match best at a wrong depth."""
+        seen = (warped[..., 3] <= DETAIL).view(np.uint8)
+        light = light_between(cv2.bitwise_and(self.features, self.features, mask=seen), warped)
+        return cv2.multiply(warped, cv2.merge([light, light, light, np.ones_like(light)]), dtype=cv2.CV_8U)
 
     def _mismatch(self, warped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Costs [L * h, w] of warped features [L, h, w, 4], and where they count: uint8, and 0 off the other image."""
@@ -115,6 +128,8 @@ class Matcher:
             ]
             costs = 0.3 * costs + 0.7 * reduce(np.minimum, means, costs)
         np.copyto(costs, np.minimum(costs.min(0) + 0.5, UNSEEN), where=count == 0)
+        if self.view.moving is not None:
+            costs[:, self.view.moving] = 0
         return np.ascontiguousarray(costs.transpose(1, 2, 0))
 
 
@@ -152,12 +167,26 @@ def sweep(matcher: Matcher, levels: np.ndarray) -> np.ndarray:
     return cv2.medianBlur((levels[best] + offset * (levels[1] - levels[0])).astype(np.float32), 3)
 
 
+def light_between(image: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The factor [h, w] that brings another image to the brightness of this one, as far as a shadow explains it."""
+    greys = (cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY) for colours in (image, other))
+    ours, theirs = (cv2.boxFilter(grey, cv2.CV_32F, (7, 7)) + 2 for grey in greys)
+    return (ours / theirs).clip(1 / LIGHT, LIGHT)
+
+
 def _features(image: np.ndarray, gain: float = 1.0) -> np.ndarray:
     """Colour and fine detail [h, w, 4], as uint8."""
     colour = image * np.float32(gain)
     grey = cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY)
     detail = (DETAIL / 2 + 1.25 * (grey - cv2.GaussianBlur(grey, (0, 0), 1.2))).clip(0, DETAIL)
     return np.dstack([colour.clip(0, 255), detail]).round().astype(np.uint8)
+
+
+def _still_features(view: View, gain: float) -> np.ndarray:
+    features = _features(view.image, gain)
+    if view.moving is not None:
+        features[view.moving] = OUTSIDE
+    return features
 
 
 def _gain(view: View, other: View) -> float:

@@ -44,18 +44,21 @@ def survey_clip(frames: Tensor, progress: Progress = silent) -> Survey:
         raise NoParallaxError(
             "The camera stands still, only turns, or jumps too far between frames, so there is no depth to measure."
         )
-    tracks = track_corners(small_greys(frames, TRACKING_SIZE), portion(progress, 0.1, 0.5))
+    tracks = track_clip(frames, portion(progress, 0.1, 0.5))
     return _of_bundle(solve_cameras(tracks, portion(progress, 0.5, 1)), frames)
 
 
-def survey_any_clip(frames: Tensor, moving: np.ndarray, progress: Progress = silent) -> Survey:
-    """The same, but the camera may also stay in one spot. Corners in the masks `moving` [T, h, w] have no say."""
-    tracks = track_corners(small_greys(frames, TRACKING_SIZE), portion(progress, 0, 0.4)).outside(moving)
+def track_clip(frames: Tensor, progress: Progress = silent) -> Tracks:
+    return track_corners(small_greys(frames, TRACKING_SIZE), progress)
+
+
+def survey_tracks(tracks: Tracks, frames: Tensor, may_travel: bool, progress: Progress = silent) -> Survey:
+    """A camera for each of the frames, which may all have been taken from one spot."""
     check_unbroken(tracks)
-    if camera_travels(frames, portion(progress, 0.4, 0.5)):
+    if may_travel:
         with suppress(NoParallaxError):
-            return _of_bundle(solve_cameras(tracks, portion(progress, 0.5, 0.95)), frames)
-    tripod = solve_tripod(tracks, portion(progress, 0.95, 1))
+            return _of_bundle(solve_cameras(tracks, portion(progress, 0, 0.9)), frames)
+    tripod = solve_tripod(tracks, portion(progress, 0.9 * may_travel, 1))
     if np.quantile(tripod.rigid_shares, 0.1) < LEAST_RIGID:
         raise TooDynamicError(TOO_DYNAMIC)
     poses = np.pad(tripod.rotations, ((0, 0), (0, 0), (0, 1)))

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d
 
 from ..cameras import Cameras
+from ..holes import filled
 from ..progress import Progress, each
 from ..scene import Views
 from .flow import DisFlow, look_up, pixel_centres, within
-from .holes import filled
 from .pnp import locate
 from .pointmaps import Grid
 

@@ -12,13 +12,14 @@ from torch.nn.functional import pad
 
 from ..cameras import Cameras
 from ..errors import SteerXError
+from ..masked import given_masks
 from ..placement import Placed
 from ..progress import Progress, portion, silent
 from ..scene import Scene, Views
 from .canvas import Canvas
 from .flow import DisFlow, Flow
 from .lifting import lift
-from .motion import find_moving, given_masks, measure_flows
+from .motion import find_moving, measure_flows
 from .pointmaps import FOCALS, sound_depth
 from .selection import enough_frames, only
 
@@ -49,7 +50,7 @@ class DepthAnythingReconstructor:
     def measure(self, frames: Tensor, wanted: Sequence[int], progress: Progress = silent) -> Views:
         canvas = Canvas.of(frames, self.size, PATCH)
         used = enough_frames(frames, wanted, 2, "Depth Anything 3")
-        given = given_masks(self.mask, frames, used, canvas)
+        given = given_masks(self.mask, frames, used, canvas.width, canvas.height)
         images = canvas.padded(canvas.pictures(frames, used, frames.device)).permute(0, 2, 3, 1)
         progress(0.05)
         geometry = self.infer(images)

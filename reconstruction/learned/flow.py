@@ -14,6 +14,7 @@ from torch.nn.functional import grid_sample, pad
 from ..frames import as_bytes
 from ..placement import Placed
 from ..progress import Progress, each, silent
+from ..tracking import dense_flow
 
 Pair = tuple[int, int]
 
@@ -32,14 +33,11 @@ class DisFlow:
 
     def __call__(self, pictures: Tensor, pairs: Sequence[Pair], progress: Progress = silent) -> Tensor:
         height, width = pictures.shape[2:]
-        colours = as_bytes(_extended(pictures, least=64, multiple=1).permute(0, 2, 3, 1)).numpy()
+        colours = as_bytes(pictures.permute(0, 2, 3, 1)).numpy()
         greys = [cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) for picture in colours]
-        search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-        search.setFinestScale(0)
         fields = torch.empty(len(pairs), height, width, 2)
         for index, (source, target) in enumerate(each(pairs, progress)):
-            field = search.calc(greys[source], greys[target], None)  # type: ignore[call-overload]
-            fields[index] = torch.from_numpy(field[:height, :width])
+            fields[index] = torch.from_numpy(dense_flow(greys[source], greys[target]))
         return fields.to(pictures.device)
 
 

@@ -6,22 +6,19 @@ import numpy as np
 import roma
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, max_pool2d
 
 from ..cameras import Cameras
 from ..errors import SteerXError
 from ..frames import as_bytes, evenly
+from ..masked import ALL_MOVING, still_splats
 from ..planes import find_planes
-from ..progress import Progress, each, portion
+from ..progress import Progress
 from ..scene import Gaussians, Scene, Views
-from ..splatting import splat_views
 from ..upright import stand_upright
-from .holes import filled
 from .pointmaps import Grid
 
 KEYFRAMES = 12
 PLANE_SLACK = 0.02  # the share of its distance by which a point may miss a floor or a wall
-MARGIN = 0.012  # in longer sides: the rim of a moving thing, whose colour and depth bleed into the background
 
 
 def lift(frames: Tensor, views: Views, progress: Progress, splats: Gaussians | None = None) -> Scene:
@@ -33,13 +30,13 @@ def lift(frames: Tensor, views: Views, progress: Progress, splats: Gaussians | N
     still = torch.ones_like(depth, dtype=torch.bool) if moving is None else ~moving
     candidates = [frame for frame in range(len(depth)) if still[frame].any()]
     if not candidates:
-        raise SteerXError("Every pixel is masked as moving, so there is no still scene to lift.")
+        raise SteerXError(ALL_MOVING)
     keys = [candidates[index] for index in evenly(len(candidates), KEYFRAMES)]
 
     normals = _normals(measured[keys], depth[keys], still[keys] & (confidence[keys] > 0))
     cameras, upright = stand_upright(measured, depth, normals)
     if splats is None:
-        splats = _still_splats(images[keys], cameras[keys], upright[keys], confidence[keys], ~still[keys], progress)
+        splats = still_splats(images[keys], cameras[keys], upright[keys], confidence[keys], ~still[keys], progress)
     else:
         splats = _carried(splats.to(depth.device), measured[0], cameras[0], float(upright[0, 0, 0] / depth[0, 0, 0]))
     progress(1)
@@ -59,21 +56,6 @@ def _normals(cameras: Cameras, depth: Tensor, sound: Tensor) -> Tensor:
     points, centres = (3 * places[sound].double() / unit for places in (points, centres))  # the size planes expect
     planes = find_planes(points.numpy(), centres.numpy(), np.full(len(points), PLANE_SLACK))
     return torch.from_numpy(np.array([plane.normal for plane in planes if plane.bounding], np.float32).reshape(-1, 3))
-
-
-def _still_splats(
-    images: Tensor, cameras: Cameras, depth: Tensor, confidence: Tensor, moving: Tensor, progress: Progress
-) -> Gaussians:
-    """What moves is painted over with the background beside it, a guess that any view of the real one replaces."""
-    reach = max(1, round(MARGIN * max(depth.shape[1:])))
-    backdrops = []
-    for view in each(range(len(depth)), portion(progress, 0, 0.1)):
-        wide = max_pool2d(moving[view, None].float(), 2 * reach + 1, 1, reach)[0] > 0
-        holes = moving[view] if wide.all() else wide
-        large = interpolate(holes[None, None].float(), images.shape[1:3], mode="bilinear")[0, 0] > 0
-        backdrops.append((filled(images[view], large), filled(depth[view], holes), confidence[view] * ~holes))
-    images, depth, confidence = (torch.stack(maps) for maps in zip(*backdrops, strict=True))
-    return splat_views(images, cameras, depth, confidence, range(len(depth)), portion(progress, 0.1, 1))
 
 
 def _carried(splats: Gaussians, before: Cameras, after: Cameras, scale: float) -> Gaussians:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
 
 from ..errors import SteerXError
+from ..masked import given_masks
 from ..networks.croco import PATCH
 from ..networks.monst3r import Monst3r
 from ..placement import Placed
@@ -19,7 +20,7 @@ from .alignment import Matches, align
 from .canvas import Canvas
 from .flow import DisFlow, Flow, look_up, within
 from .lifting import lift
-from .motion import Flows, find_moving, given_masks, measure_flows
+from .motion import Flows, find_moving, measure_flows
 from .pairs import Predicted, pair_graph, predict_pairs
 from .pointmaps import Grid, centred_cameras, fit_focal, sound_depth
 from .selection import enough_frames, only
@@ -55,7 +56,7 @@ class Monst3rReconstructor:
     def measure(self, frames: Tensor, wanted: Sequence[int], progress: Progress = silent) -> Views:
         canvas = self.canvas(frames)
         used = enough_frames(frames, wanted, 2, "MonST3R")
-        given = given_masks(self.mask, frames, used, canvas)
+        given = given_masks(self.mask, frames, used, canvas.width, canvas.height)
         pairs = pair_graph(len(used), self.gaps)
         said = predict_pairs(
             self.network(WORKING_MEMORY), frames, used, canvas, pairs, self.samples, portion(progress, 0, 0.65)

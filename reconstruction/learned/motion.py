@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from ..cameras import Cameras
-from ..errors import SteerXError
 from ..floaters import SAME_SURFACE
 from ..placement import Placed
 from ..progress import Progress, each, portion
@@ -45,21 +44,6 @@ def measure_flows(flow: Flow, frames: Tensor, used: Sequence[int], device: torch
     count, gap = len(used), max(1, round(len(used) / STEPS))
     pairs = [(i, j) for i in range(count) for j in (i - gap, i + gap) if 0 <= j < count]
     return Flows(pictures, pairs, flow(pictures, pairs, progress))
-
-
-def given_masks(mask: Tensor | None, frames: Tensor, used: Sequence[int], canvas: Canvas) -> Tensor:
-    """A user's mask [T, H, W] or [1, H, W] of any size as bool [N, h, w] for the frames used; empty without one."""
-    size = (canvas.height, canvas.width)
-    if mask is None:
-        return torch.zeros(1, *size, dtype=torch.bool).expand(len(used), -1, -1)
-    mask = mask[None] if mask.ndim == 2 else mask
-    if mask.ndim != 3 or len(mask) not in (1, len(frames)) or 0 in mask.shape:
-        raise SteerXError(
-            f"The mask must be one image or one for each of {len(frames)} frames, not {list(mask.shape)}."
-        )
-    rows = [mask[index % len(mask), None, None].float() for index in (used if len(mask) > 1 else [0])]
-    resized = [interpolate(row, size, mode="bilinear", antialias=True)[0] > 0.5 for row in rows]
-    return torch.cat(resized).expand(len(used), -1, -1)
 
 
 def find_moving(

@@ -1,0 +1,51 @@
+"""Stand-ins for what moves, so that a scene shows its subjects before any 4D fit."""
+
+from __future__ import annotations
+
+import numpy as np
+import roma
+import torch
+from scipy.ndimage import gaussian_filter1d
+from torch import Tensor
+
+from ..holes import filled
+from ..scene import Actors, Scene
+from ..splatting import joined, splat_surface
+from ..tracking import fitted_size
+from .masks import resized
+
+MOST_SUBJECTS = 16
+LONGEST = 512  # the side of the picture whose pixels become splats
+
+
+def cut_out(scene: Scene, subjects: np.ndarray) -> Actors:
+    """The labelled subjects [T, h, w] of one frame as stiff bodies, which follow their masks and face the camera."""
+    areas = (subjects > 0).sum((1, 2))
+    typical = np.flatnonzero(areas >= np.median(areas[areas > 0]))
+    frame = int(typical[np.abs(typical - len(subjects) // 2).argmin()])
+    labels, counts = np.unique(subjects[frame][subjects[frame] > 0], return_counts=True)
+    labels = labels[np.argsort(-counts, kind="stable")][:MOST_SUBJECTS]
+
+    cameras = scene.cameras
+    size = fitted_size(2 * cameras.width, 2 * cameras.height, LONGEST)
+    parts = []
+    for label in labels:
+        mask = subjects[frame] == label
+        depth = resized(filled(scene.depth[frame], torch.from_numpy(~mask))[None].numpy(), *size)[0]
+        wanted = torch.from_numpy(resized(mask[None], *size)[0])
+        parts.append(splat_surface(scene.images[frame], cameras[frame], torch.from_numpy(depth), wanted))
+
+    paths = torch.stack([_path(scene, subjects == label) for label in labels], 1)  # [T, B, 3]
+    turns = cameras.camera_to_world[:, :3, :3] @ cameras.world_to_camera[frame, :3, :3]
+    wxyz = roma.quat_xyzw_to_wxyz(roma.rotmat_to_unitquat(turns))[:, None].repeat(1, len(labels), 1)
+    bones = torch.cat([torch.full((len(part), 4), bone) for bone, part in enumerate(parts)])
+    weights = torch.eye(4)[0].repeat(len(bones), 1)
+    return Actors(joined(*parts), bones, weights, wxyz, paths - paths[frame] @ turns.mT)
+
+
+def _path(scene: Scene, masks: np.ndarray) -> Tensor:
+    """The middle [T, 3] of a subject. Where it is out of sight, that is taken from the frames on either side."""
+    frames = np.flatnonzero(masks.any((1, 2))).tolist()
+    seen = np.array([scene.cameras[t].unproject(scene.depth[t, None])[0].numpy()[masks[t]].mean(0) for t in frames])
+    path = np.stack([np.interp(np.arange(len(masks)), frames, axis) for axis in seen.T], 1)
+    return torch.from_numpy(gaussian_filter1d(path, 0.5, axis=0, mode="nearest")).float()
