@@ -1,6 +1,7 @@
 """A real ComfyUI on loopback, with a copy of the pack among its custom nodes, and its frontend in Chromium."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -45,6 +46,7 @@ def server(comfyui_path, copy_checkout, tmp_path_factory):
     for name in ("user", "input", "output", "models"):
         (base / name).mkdir()
     copy_checkout(base / "custom_nodes" / "ComfyUI-SteerX")
+    shutil.copy(Path(__file__).with_name("probe.py"), base / "custom_nodes")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = f"--cpu --listen 127.0.0.1 --port {port} --disable-api-nodes --disable-auto-launch"
@@ -68,8 +70,7 @@ def server(comfyui_path, copy_checkout, tmp_path_factory):
         process.wait()
 
 
-@pytest.fixture
-def page(server, chromium):
+def frontend(server, chromium):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
@@ -83,3 +84,7 @@ def page(server, chromium):
         )
         yield tab
         browser.close()
+
+
+page = pytest.fixture(frontend, name="page")
+module_page = pytest.fixture(frontend, name="module_page", scope="module")

@@ -11,11 +11,36 @@ from comfyui_steerx.reconstruction.clips import read_clip
 from comfyui_steerx.reconstruction.export.scene_file import read_scene
 
 EXAMPLES = Path(__file__).parents[2] / "example_workflows"
+FRONTEND_ONLY = {"Note", "MarkdownNote", "Reroute", "PrimitiveNode"}
+
+
+@pytest.fixture
+def page(module_page):
+    """Each test opens a workflow of its own, so one tab serves them all."""
+    return module_page
 
 
 def open_example(server, page, name):
+    """Load it, with an empty file for each download that it names and a photo for each that it asks for."""
     workflow = server.call(f"/api/workflow_templates/ComfyUI-SteerX/{name}.json")
+    lacking = {node["type"] for node in workflow["nodes"]} - FRONTEND_ONLY - set(server.call("/object_info"))
+    assert not any(kind.startswith("SteerX") for kind in lacking)
+    if lacking:
+        pytest.skip(f"this ComfyUI has no {', '.join(sorted(lacking))}")
+    for node in workflow["nodes"]:
+        for hint in node["properties"].get("models", []):
+            assert hint["url"].startswith("https://") and hint["name"] in node["widgets_values"]
+            file = server.base / "models" / hint["directory"] / hint["name"]
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.touch()
+        if node["type"] == "LoadImage":
+            Image.open(EXAMPLES / "rooms_demo.jpg").save(server.base / "input" / node["widgets_values"][0])
     page.evaluate("async workflow => { await app.loadGraphData(workflow) }", workflow)
+    return workflow
+
+
+def prompt_of(page):
+    return page.evaluate("async () => (await app.graphToPrompt()).output")
 
 
 def queue(page):
@@ -36,6 +61,15 @@ def test_the_pack_loads_with_its_examples_and_their_thumbnails(server):
     names = server.call("/api/workflow_templates")["ComfyUI-SteerX"]
     assert sorted(names) == sorted(file.stem for file in EXAMPLES.glob("*.json"))
     assert all(Image.open(EXAMPLES / f"{name}.jpg").width >= 400 for name in names)
+
+
+@pytest.mark.parametrize("name", sorted(file.stem for file in EXAMPLES.glob("*.json")))
+def test_an_example_loads_and_is_valid_once_its_downloads_are_there(server, page, name):
+    nodes = open_example(server, page, name)["nodes"]
+    prompt = prompt_of(page)
+    assert set(prompt) == {str(node["id"]) for node in nodes if node["type"] not in FRONTEND_ONLY and not node["mode"]}
+    assert server.call("/validate", prompt) == {"error": None, "node_errors": {}}
+    assert any("Note" in node["type"] for node in nodes)
 
 
 @pytest.mark.parametrize("name", ["rooms_demo", "rooms_paper_search"])
