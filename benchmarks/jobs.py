@@ -51,7 +51,7 @@ def time_clip(name: str, path: Path, folder: Path) -> Scene:
     timed(f"{name}: steerx render", partial(steerx, "render", folder, "--out", folder / "flight.mp4"))
     frames = read_clip(path).frames / 255
     timed(f"{name}: Score Clips", partial(ScoreClips().run, frames))
-    (scene,) = timed(f"{name}: Reconstruct", partial(Reconstruct().run, frames))
+    (scene,) = timed(f"{name}: Reconstruct", partial(Reconstruct().run, frames))["result"]
     timed(f"{name}: Render, {len(scene.gaussians):,} splats", partial(Render().run, scene, 0))
     return scene
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from ..reconstruction.caveats import caveats
 from ..reconstruction.clips import read_clip
 from ..reconstruction.errors import SteerXError
 from ..reconstruction.export.folder import is_scene_file, write_folder
@@ -49,6 +50,8 @@ def write_lifted(reconstructor: Reconstructor, frames: Tensor, folder: Path, arg
     device = choose_device(arguments.device)
     with bar("Lifting") as progress:
         scene = reconstructor(frames, progress)
+    for line in caveats(scene):
+        print(line)
     if arguments.fit_steps != 0:
         from ..reconstruction.fit.splats import fit_splats
 

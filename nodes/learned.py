@@ -9,13 +9,12 @@ from ..reconstruction.scene import Reconstructor
 from ..reconstruction.weights import table
 from . import host
 from .base import Inputs, choice, integer, socket
-from .reconstruct import ReconstructorNode
+from .reconstruct import MASK_INPUT, ReconstructorNode
 
 MOTION_INPUTS = {
     "flow": choice(shelf.FLOWS, f"The optical flow that finds what moves. dis needs no weights. {table.RAFT.terms}"),
     "sam2": socket("BOOLEAN", f"Complete the masks of what moves with SAM 2. {table.SAM2.terms}", default=False),
 }
-MASK_INPUT = {"mask": socket("MASK", "What else moves: one mask for every frame, or one for all.")}
 SIZE_TOOLTIP = "The longer side, in pixels, at which the network sees the frames."
 
 

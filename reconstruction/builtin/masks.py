@@ -90,6 +90,7 @@ def _segmented(images: np.ndarray, signs: list[Signs], progress: Progress) -> np
     evidence = 2.5 * (clash - usual - 0.3) + 0.4 * (stray.clip(max=2) - 0.6) + 2 * proof.astype(np.float32)
     bonds, bins = _bonds(images), _colour_bins(images)
     masks = _proven(_cut(evidence, bonds), proof)
+    masks &= (clash > 0.6) | (stray > 2)  # the surest pixels say first what colours a subject has
     for _ in each(range(ROUNDS), progress):
         if masks.any():
             masks = _proven(_cut(evidence + _colour_odds(bins, masks), bonds), proof)

@@ -34,6 +34,7 @@ def read_signs(views: Sequence[View], nearness: np.ndarray, least: np.ndarray, f
     total, count = count_clashes(views, nearness, frame)
     neighbours = [views[other] for other in _others(frame, len(views))[:2]]
     stray, gain = _flow_signs(views[frame], nearness[frame], least, neighbours)
+    stray *= (least == 0) | (gain > SHARPER)  # round a followed subject, bare surfaces take on its flow
     return Signs(total / (count + 0.5), stray, (stray > 1) & (gain > SHARPER))
 
 

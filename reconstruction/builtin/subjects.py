@@ -13,6 +13,7 @@ from ..cameras import Cameras
 
 GUESSED = 0.05  # the confidence of such a depth
 BEFORE_DOME = 0.8  # the share of a guessed backdrop's depth at which subjects stand
+GIVE = 0.1  # the share of its depth by which a part comes forward to clear the backdrop, which has its errors too
 STEADY = 0.05  # the share of the clip over which a subject's depth is smoothed
 
 
@@ -41,7 +42,8 @@ def subject_depth(subjects: np.ndarray, backdrop: np.ndarray, cameras: Cameras, 
         ):
             height = (inside / focals[frame]).clip(max=radius)
             bulge = np.sqrt(height * (2 * radius - height)).clip(max=0.5)
-            depth[frame, box[1], box[2]][mask] = np.minimum(distance * (1 - bulge), 0.99 * far)[mask]
+            body = distance * (1 - bulge)
+            depth[frame, box[1], box[2]][mask] = (0.99 * far).clip((1 - GIVE) * body, body)[mask]
     return depth
 
 
@@ -67,7 +69,9 @@ def _distances(limits: np.ndarray, sizes: np.ndarray, span: float) -> np.ndarray
     full = ndimage.grey_closing(sizes, 1 + 2 * round(3 * span), mode="nearest")
     whole = (sizes >= 0.9 * full) & (sizes >= 0.85 * np.median(sizes)) | (sizes == sizes.max())
     steady = _smoothed(np.interp(np.arange(len(sizes)), np.flatnonzero(whole), sizes[whole]), span)
-    by_size = np.quantile((limits * steady)[whole], 0.03) / steady
+    widths = limits * steady  # the most that it can measure, by each frame
+    believed = widths > 0.75 * np.quantile(widths[whole], 0.03)  # a frame far under the rest shows what hides it
+    by_size = np.quantile(widths[believed], 0.03) / steady
     return _smoothed(np.minimum(by_size, np.where(whole, limits, np.inf)), span)
 
 

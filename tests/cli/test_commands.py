@@ -77,10 +77,10 @@ def test_a_seed_reproduces_a_run(tmp_path):
     assert names(tmp_path / "a") == VIDEO_FILES
 
 
-def test_a_video_that_cannot_be_lifted_is_kept(tmp_path, capsys):
-    assert steerx("generate", "static", "--out", tmp_path, "--particles", 1, "--steps", 8) == 1
-    assert "there is no splat" in capsys.readouterr().err
-    assert names(tmp_path) == VIDEO_FILES
+def test_a_still_camera_is_lifted_and_said_to_have_no_depth(clips, tmp_path, capsys):
+    assert steerx("lift", clips / "frozen", "--out", tmp_path, "--fit-steps", 0) == 0
+    assert "no depth was measured" in capsys.readouterr().out
+    assert not read_scene(tmp_path / "scene.safetensors").depth_measured
 
 
 def run_out_of_memory(*_):
@@ -136,8 +136,7 @@ def test_lift_never_overwrites_the_clip_that_it_reads(tmp_path, capsys):
         (["score", "{}/missing.mp4"], "missing.mp4: no such file"),
         (["score", "{}/orbit.mp4", "{}/text.mp4"], "text.mp4 is not a readable video"),
         (["score", "{}/single"], "single: "),
-        (["lift", "{}/frozen", "--out", "out/deep"], "no depth to measure"),
-        (["lift", "{}/single", "--out", "out"], "this clip has 1"),
+        (["lift", "{}/single", "--out", "out/deep"], "at least 3 frames, not 1"),
         (["lift", "{}/orbit.mp4", "--out", "{}/text.mp4"], "is a file, not a folder"),
         (["render", "{}", "--out", "out.mp4"], "scene.safetensors does not exist"),
         (["render", "{}/text.mp4", "--out", "out.mp4"], "not a SteerX scene"),

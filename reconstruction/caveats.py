@@ -1,0 +1,36 @@
+"""What a user must be told of a freshly lifted scene."""
+
+import textwrap
+
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+from .scene import Scene
+
+WIDTH, LETTERS, MARGIN = 512, 52, 12  # of the notice: its pixels across, its letters a line, and round its text
+TINT = (0, 255, 128)
+
+
+def caveats(scene: Scene) -> list[str]:
+    """Whole sentences; none for a still scene from a travelling camera."""
+    lines = []
+    if not scene.depth_measured:
+        lines.append("The camera does not travel, so no depth was measured: the scene is a picture on a dome.")
+    if scene.moving is not None and scene.moving.any():
+        share = max(0.001, float(scene.moving.float().mean()))
+        lines.append(
+            f"{share:.1%} of the picture moves. Its depth is a guess, and only Fit 4D makes it move as filmed."
+        )
+    return lines
+
+
+def notice(scene: Scene) -> Image.Image:
+    """The caveats, under a frame in which what moves is tinted."""
+    moving = torch.zeros_like(scene.depth, dtype=torch.bool) if scene.moving is None else scene.moving
+    frame, size = int(moving.sum((1, 2)).argmax()), (WIDTH, max(1, WIDTH * scene.cameras.height // scene.cameras.width))
+    text = "\n".join(textwrap.fill(line, LETTERS) for line in caveats(scene))
+    picture = Image.new("RGB", (WIDTH, size[1] + 2 * MARGIN + 23 * len(text.splitlines())), (32, 32, 32))
+    picture.paste(Image.fromarray(scene.images[frame].numpy()).resize(size))
+    picture.paste(TINT, (0, 0), Image.fromarray(moving[frame].byte().numpy() * 110).resize(size))
+    ImageDraw.Draw(picture).text((MARGIN, size[1] + MARGIN), text, "white", ImageFont.load_default(19))
+    return picture
