@@ -13,7 +13,7 @@ from ..render.projection import BLUR
 from ..scene import Scene
 from ..skinning import bones_at
 from ..splatting import joined
-from .splat import write_splat
+from .ply import write_ply
 from .y_up import camera_info
 
 TICKS = 4  # moments a frame, so that playing is smooth and the viewer need not interpolate
@@ -21,11 +21,11 @@ MOST_BONES = 256  # what the viewer's skinning takes
 
 
 def write_preview(scene: Scene, folder: Path) -> None:
-    """scene.splat has the actors first. skin.bin has 8 bytes for each of them: four bones, then their weights."""
+    """scene.ply has the actors first. skin.bin has 8 bytes for each of them: four bones, then their weights."""
     actors, count = scene.actors, (len(scene.cameras) - 1) * TICKS + 1
     if actors and actors.wxyz.shape[1] > MOST_BONES:
         raise SteerXError(f"the viewer plays up to {MOST_BONES} bones, and this scene has {actors.wxyz.shape[1]}")
-    write_splat(joined(actors.gaussians, scene.gaussians) if actors else scene.gaussians, folder / "scene.splat")
+    write_ply(joined(actors.gaussians, scene.gaussians) if actors else scene.gaussians, folder / "scene.ply")
     if actors:
         skin = torch.cat([actors.bones.byte(), as_bytes(actors.weights)], 1)
         (folder / "skin.bin").write_bytes(skin.numpy().tobytes())

@@ -37,8 +37,8 @@ export class Stage {
     const timeline = await (await read("timeline.json")).json();
     const bones = timeline.moments[0].bones;
     const skin = bones && new Uint8Array(await (await read("skin.bin")).arrayBuffer());
-    const fileBytes = await (await read("scene.splat")).arrayBuffer();
-    const mesh = await new SplatMesh({ fileBytes, fileType: "splat", extSplats: true, editable: false }).initialized;
+    const fileBytes = await (await read("scene.ply")).arrayBuffer();
+    const mesh = await new SplatMesh({ fileBytes, fileType: "ply", extSplats: true, editable: false }).initialized;
     mesh.rotation.x = Math.PI; // the scene has y down
     if (bones) {
       mesh.skinning = new SplatSkinning({ mesh, numSplats: skin.length / 8, numBones: bones.length });
