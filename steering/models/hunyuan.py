@@ -31,7 +31,7 @@ class TextEncoder(nn.Module):
         template: dict[str, Any] = DEFAULT_PROMPT_TEMPLATE
         preamble = template["crop_start"]
         ids, mask = tokenised(self.tokenizers[0], template["template"].format(prompt), preamble + TOKENS, self.llama)
-        states = self.llama(ids, attention_mask=mask, output_hidden_states=True).hidden_states[LLAMA_LAYER]
+        states = self.llama(ids, mask, use_cache=False, output_hidden_states=True).hidden_states[LLAMA_LAYER]
         summary = self.clip(tokenised(self.tokenizers[1], prompt, CLIP_TOKENS, self.clip)[0]).pooler_output
         return torch.cat([without_padding(states, mask)[:, preamble:], summary[:, None].expand(-1, TOKENS, -1)], -1)
 

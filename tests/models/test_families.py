@@ -5,6 +5,7 @@ import shutil
 
 import diffusers
 import pytest
+import sentencepiece
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
@@ -15,7 +16,11 @@ from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.frames import as_bytes
 from comfyui_steerx.reconstruction.progress import silent
 from comfyui_steerx.steering.models.image import first_frame
+from comfyui_steerx.steering.models.loading import load_model
 from comfyui_steerx.steering.models.request import Request, make_host
+from comfyui_steerx.steering.models.tiny_decoder import FIRST_SPLIT, TinyDecoder
+from comfyui_steerx.steering.models.video_model import Dtypes
+from comfyui_steerx.steering.models.weights import load_tokenizer
 from comfyui_steerx.tests.models import folders
 from comfyui_steerx.tests.models.folders import KINDS, SEED, stock_frames, stock_pipeline, write_lora
 
@@ -47,6 +52,13 @@ def test_one_particle_gives_the_stock_pipelines_frames(tiny, host_of, kind):
     host = host_of(kind)
     assert_same(finished(host), stock_frames(stock_pipeline(tiny(kind)), kind))
     assert not host.stochastic and host.stages == [] and host.noise_levels[0] == 1
+
+
+@pytest.mark.parametrize("kind", ["mochi", "hunyuan", "cogvideox-1.5-i2v"])
+def test_bfloat16_as_on_a_gpu_stays_close(tiny, host_of, kind):
+    half = load_model(tiny(kind), Dtypes(torch.bfloat16, torch.bfloat16))
+    frames, expected = finished(host_of(kind, half)), finished(host_of(kind))
+    assert 0 < (frames - expected).abs().mean() < 0.1 * expected.std()
 
 
 @pytest.mark.parametrize(("kind", "steps"), [("cogvideox-5b", 7), ("cogvideox-1.5-i2v", 5)])
@@ -190,3 +202,31 @@ def test_the_command_runs_dimensionx(tiny, tmp_path, capsys):
     assert main([*words, "--particles", "3", "--strategy", "steerx"]) == 0
     report = json.loads((out / "report.json").read_text())
     assert report["model_calls"] == 15 and report["lora"] == str(lora) and report["frames"] == 9
+
+
+def test_a_tiny_decoder_serves_the_looks_and_not_the_result(host_of, tmp_path):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        decoder = TinyDecoder(16, 1)
+    tensors = decoder.state_dict() | {"encoder.0.bias": torch.ones(64)}
+    tensors[FIRST_SPLIT] = torch.cat([torch.ones(256, 256, 1, 1), tensors[FIRST_SPLIT]])
+    save_file(tensors, file := tmp_path / "taecvx.safetensors")
+    host = host_of("cogvideox-1.5", preview_vae=file, width=16, height=16)
+    latent = host.start(0).x
+    assert torch.equal(host.preview(latent), decoder(latent[0, :, 1:]))
+    assert torch.equal(host.decode(latent), host_of("cogvideox-1.5", host.model).preview(latent))
+    assert host.preview(latent).shape == host.decode(latent).shape
+    with pytest.raises(SteerXError, match="no tiny VAE"):
+        host_of("mochi", preview_vae=file)
+
+
+def test_a_tokenizer_that_is_only_a_sentencepiece_model_is_read(tmp_path):
+    """As CogVideoX's and Mochi's are published."""
+    with (tmp_path / "spiece.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(["orbit left", "orbit right"]), model_writer=file, vocab_size=14, minloglevel=2,
+            pad_id=0, eos_id=1, unk_id=2, bos_id=-1,
+        )  # fmt: skip
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "T5Tokenizer", "extra_ids": 0}')
+    expected = sentencepiece.SentencePieceProcessor(str(tmp_path / "spiece.model")).encode("orbit left", add_eos=True)
+    assert load_tokenizer(tmp_path)("orbit left").input_ids == expected
