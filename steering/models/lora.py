@@ -71,9 +71,11 @@ def read(path: Path, reader: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors under diffusers' names, whichever trainer wrote them, and the metadata."""
     from diffusers import loaders
 
+    if path.suffix != ".safetensors":
+        raise SteerXError(f"the LoRA {path.name} is not a .safetensors file")
     try:
         tensors, metadata = getattr(loaders, reader).lora_state_dict(
-            str(existing_lora(path).parent),
+            str(path.parent),
             weight_name=path.name,
             use_safetensors=True,
             local_files_only=True,
@@ -82,9 +84,3 @@ def read(path: Path, reader: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     except (OSError, ValueError, LookupError, SafetensorError) as error:
         raise SteerXError(f"cannot read the LoRA {path.name}: {' '.join(str(error).split())[:200]}") from error
     return tensors, metadata or {}
-
-
-def existing_lora(path: Path) -> Path:
-    if not (path.is_file() and path.suffix == ".safetensors"):
-        raise SteerXError(f"the LoRA {path} is not a .safetensors file")
-    return path

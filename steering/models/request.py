@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from ...reconstruction.clips import read_image
 from ...reconstruction.errors import SteerXError
 from .flow_view import FlowView
 from .loading import load_model, locate
-from .lora import existing_lora, load_lora
+from .lora import load_lora
 from .sampling import SchedulerHost
 from .tiny_decoder import load_tiny_decoder
 from .video_model import Dtypes, VideoModel
@@ -39,10 +38,11 @@ class Request:
 def make_host(request: Request, device: torch.device, loaded: VideoModel | None = None) -> SchedulerHost:
     """`loaded` is the `model` of an earlier host, which spares loading the same weights for another prompt."""
     # The small files come first, so that a mistyped name does not wait for gigabytes.
-    image = None if request.image is None else picture(request.image)
-    lora = request.lora and existing_lora(request.lora)
-    if request.preview_vae and not request.preview_vae.is_file():
-        raise SteerXError(f"{request.preview_vae}: no such file")
+    lora, tiny = request.lora, request.preview_vae
+    for path in (request.image, lora, tiny):
+        if path and not path.is_file():
+            raise SteerXError(f"{path}: no such file")
+    image = torch.from_numpy(read_image(request.image)) / 255 if request.image else None
     half = torch.float32 if device.type == "cpu" else torch.bfloat16
     model = loaded or load_model(locate(request.model, Path(request.model).expanduser()), Dtypes(half, half))
     if (request.dynamic_cfg or request.dpm) and not isinstance(model.scheduler, FlowView):
@@ -57,13 +57,7 @@ def make_host(request: Request, device: torch.device, loaded: VideoModel | None 
         defaults.cfg if request.cfg is None else request.cfg,
         device,
         image,
-        lora and load_lora(lora, model.denoiser, request.lora_strength),
+        load_lora(lora, model.denoiser, request.lora_strength) if lora else None,
         request.dynamic_cfg,
-        request.preview_vae and load_tiny_decoder(request.preview_vae, model.format, model.dtypes.denoiser),
+        load_tiny_decoder(tiny, model.format, model.dtypes.denoiser) if tiny else None,
     )
-
-
-def picture(path: Path) -> Tensor:
-    if not path.is_file():
-        raise SteerXError(f"{path}: no such file")
-    return torch.from_numpy(read_image(path)) / 255

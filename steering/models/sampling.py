@@ -133,12 +133,17 @@ class SchedulerHost:
             return particle.x
         return particle.x - self.noise_levels[particle.step] * particle.velocity
 
-    def fork(self, particle: Particle, seed: int, renoise: bool) -> Particle:
+    video = prediction
+
+    def fork(self, particle: Particle, seed: int, renoise: float) -> Particle:
         generator, step = torch.Generator().manual_seed(seed), particle.step
         noise = self.noise(generator)
         if not renoise:
             return replace(particle, random_state=generator.get_state())
-        x = self.prediction(particle).lerp(noise, self.noise_levels[step + 1])
+        x0 = self.prediction(particle)
+        if renoise < 1 and particle.velocity is not None:
+            noise = renoise * noise + (1 - renoise**2) ** 0.5 * (x0 + particle.velocity)
+        x = x0.lerp(noise, self.noise_levels[step + 1])
         return Particle(x, None, step, self.solver_at(step + 1), generator.get_state(), particle.image)
 
     def decode(self, latent: Tensor) -> Tensor:

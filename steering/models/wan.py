@@ -49,6 +49,8 @@ def load(folder: Path, index: dict[str, Any], dtypes: Dtypes) -> VideoModel:
     experts = [load_part(WanTransformer3DModel, folder / name, dtypes.denoiser) for name in names]
     vae = load_part(AutoencoderKLWan, folder / "vae", dtypes.vae)
     speed_up_on_cpu(vae)
+    if vae.config.patch_size:  # Wan 2.2 5B's, which is far larger
+        vae.enable_tiling()
     tokenizer = load_tokenizer(folder / "tokenizer")
     mean, deviation = torch.tensor([vae.config.latents_mean, vae.config.latents_std]).view(2, 1, -1, 1, 1, 1)
     config, pixels, frames = experts[0].config, vae.config.scale_factor_spatial, vae.config.scale_factor_temporal

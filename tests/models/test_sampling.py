@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from diffusers import FlowMatchEulerDiscreteScheduler, UniPCMultistepScheduler, WanPipeline
+from diffusers import AutoencoderKLWan, FlowMatchEulerDiscreteScheduler, UniPCMultistepScheduler, WanPipeline
 
 from comfyui_steerx.reconstruction.progress import silent
 from comfyui_steerx.steering.models.loading import load_model
@@ -52,3 +52,13 @@ def test_copies_part_under_a_stochastic_scheduler(tiny_wan):
     assert all(torch.equal(host.prediction(copy), host.prediction(parent)) for copy in copies)
     first, again, other = (host.advance(copy, 5, silent).x for copy in copies)
     assert torch.equal(first, again) and not torch.allclose(first, other)
+
+
+def test_the_large_vae_of_wan_5b_works_in_tiles(tiny_wan):
+    folder, latent = tiny_wan(UNIPC, "2.2 5B"), torch.randn(1, 48, 2, 2, 20, generator=torch.Generator().manual_seed(0))
+    stock = AutoencoderKLWan.from_pretrained(folder / "vae")
+    whole = stock.decode(latent).sample
+    stock.enable_tiling()
+    video = load_model(folder, Dtypes()).vae.decode(latent)
+    torch.testing.assert_close(video, stock.decode(latent).sample, atol=1e-4, rtol=0)
+    assert video.shape == whole.shape and not torch.allclose(video, whole, atol=1e-3)
