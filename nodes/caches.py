@@ -35,7 +35,8 @@ class Caches:
     """The caches of one `guider.sample` call. Core's EasyCache and LazyCache start each with an empty holder."""
 
     def __init__(self, guider: Any, model_options: dict[str, Any]) -> None:
-        self.network = vars(guider.inner_model.diffusion_model)
+        network = guider.inner_model.diffusion_model
+        self.network = vars(getattr(network, "_orig_mod", network))  # a compiled network wraps the real one
         holder = model_options.get("transformer_options", {}).get("easycache")
         self.holder = {} if holder is None else vars(holder)
 

@@ -35,10 +35,8 @@ def steer_job(
     def search(item: Job, progress: Progress) -> tuple[Any, Any, Report]:
         replay = GuiderHost(item, monitor.preview, mends_mask)
         winner, report = steer(replay, judge, steering, item.noise.seed, progress)
-        seedless = (
-            getattr(report, "stock_seed", None) not in (None, item.noise.seed) and not video_of(item.noise_of(0)).any()
-        )
-        if hasattr(report, "stock_seed") and (mends_mask or seedless):  # DisableNoise takes no seed
+        seedless = report.stock_seed != item.noise.seed and not video_of(item.noise_of(0)).any()  # DisableNoise
+        if mends_mask or seedless:
             report = replace(report, stock_seed=None)
         return winner.output.to(app.output_device()), replay.denoised(winner), report
 

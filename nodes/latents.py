@@ -1,4 +1,4 @@
-"""ComfyUI's latents: their streams, and the items of a batch."""
+"""ComfyUI's latents: their streams, and the items of a batch with their conditioning."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -43,6 +43,11 @@ def item_of(latent: Latent, index: int) -> Latent:
     return item
 
 
+def conditioning(guider: Any) -> dict[str, list[dict[str, Any]]]:
+    """By role, such as positive. A guider that is not built on ComfyUI's own shows none."""
+    return getattr(guider, "original_conds", {})
+
+
 def guider_for(guider: Any, index: int, count: int) -> Any:
     """The guider with one item's share of any conditioning that has a row for each of the `count` items."""
 
@@ -58,6 +63,6 @@ def guider_for(guider: Any, index: int, count: int) -> Any:
     guider = copy.copy(guider)
     guider.original_conds = {
         role: [{name: share(name, value) for name, value in cond.items()} for cond in conds]
-        for role, conds in guider.original_conds.items()
+        for role, conds in conditioning(guider).items()
     }
     return guider

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from ..reconstruction.errors import SteerXError
-from .latents import video_of
+from .latents import conditioning, video_of
 
 LED_BY_A_PORTRAIT = ("animate", "animate2")  # Wan Animate's first latent frame is its character
 
@@ -45,7 +45,7 @@ def scaled_for(vae: Any, latent_format: Any, latent: Tensor) -> Tensor:
 def own_frames(guider: Any, video: Tensor) -> range:
     """The latent frames that TrimVideoLatent and LTXVCropGuides would leave."""
     model = guider.model_patcher
-    conds = [cond for conds in guider.original_conds.values() for cond in conds]
+    conds = [cond for conds in conditioning(guider).values() for cond in conds]
     controls = [control for cond in conds for control in cond.get("vace_frames") or []]
     references = [vace_references(control, model.get_model_object("latent_format")) for control in controls]
     if model.get_model_object("model_config").unet_config.get("model_type") in LED_BY_A_PORTRAIT:

@@ -4,11 +4,12 @@ import importlib
 import itertools
 import re
 import sys
+from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 from comfyui_steerx import NODE_CLASS_MAPPINGS
 from comfyui_steerx.nodes.job import Job
@@ -16,35 +17,12 @@ from comfyui_steerx.nodes.replay import GuiderHost
 from comfyui_steerx.nodes.stages import stretches
 from comfyui_steerx.steering.models.loading import ROOMS
 from comfyui_steerx.steering.rewards.score import Score
-
-NATIVE_NAMES = {
-    r"condition_embedder\.time_embedder\.linear_1": "time_embedding.0",
-    r"condition_embedder\.time_embedder\.linear_2": "time_embedding.2",
-    r"condition_embedder\.text_embedder\.linear_1": "text_embedding.0",
-    r"condition_embedder\.text_embedder\.linear_2": "text_embedding.2",
-    r"condition_embedder\.time_proj": "time_projection.1",
-    r"^scale_shift_table": "head.modulation",
-    r"scale_shift_table": "modulation",
-    r"^proj_out": "head.head",
-    r"attn1": "self_attn",
-    r"attn2": "cross_attn",
-    r"to_out\.0": "o",
-    r"to_([qkv])": r"\1",
-    r"ffn\.net\.0\.proj": "ffn.0",
-    r"ffn\.net\.2": "ffn.2",
-    r"norm2": "norm3",
-}
+from comfyui_steerx.tests.comfyui import tiny
 
 
 @pytest.fixture(scope="session")
 def native_rooms():
-    """The state dict of the Rooms transformer under Wan's original names."""
-    weights = {}
-    for name, tensor in load_file(ROOMS / "transformer/diffusion_pytorch_model.safetensors").items():
-        for pattern, replacement in NATIVE_NAMES.items():
-            name = re.sub(pattern, replacement, name)
-        weights[name] = tensor
-    return weights
+    return tiny.native_rooms(ROOMS)
 
 
 @pytest.fixture(scope="session")
@@ -53,7 +31,6 @@ def comfy(comfyui_path, tmp_path_factory):
     args = importlib.import_module("comfy.cli_args").args
     args.cpu, args.base_directory = True, str(tmp_path_factory.mktemp("comfyui"))
     importlib.import_module("nodes")
-    importlib.import_module("comfy_extras.nodes_custom_sampler")
     return sys.modules["comfy"]
 
 
@@ -66,7 +43,38 @@ def as_comfyui_runs_nodes():
 @pytest.fixture(scope="session")
 def core(comfy):
     """ComfyUI's own node classes, by name."""
-    return SimpleNamespace(**(vars(sys.modules["comfy_extras.nodes_custom_sampler"]) | vars(sys.modules["nodes"])))
+    extras = ["model_advanced", "easycache", "hunyuan", "wan", "lt", "custom_sampler"]
+    modules = [*(f"comfy_extras.nodes_{name}" for name in extras), "nodes"]
+    return SimpleNamespace(**{k: v for name in modules for k, v in vars(importlib.import_module(name)).items()})
+
+
+@pytest.fixture(scope="session")
+def load(comfy, core):
+    """Writes tiny checkpoints among ComfyUI's models, and reads them with its loader nodes."""
+    models = Path(core.folder_paths.models_dir)
+
+    @cache
+    def model(kind, seed=0):
+        if kind in ("ltx2", "h3") and not hasattr(core, "LTXVConcatAVLatent"):
+            pytest.skip("this ComfyUI has no models with sound")
+        tiny.write_denoiser(kind, models / "diffusion_models" / f"{kind}{seed}.safetensors", seed)
+        return core.UNETLoader().load_unet(f"{kind}{seed}.safetensors", "default")[0]
+
+    @cache
+    def vae(kind):
+        tiny.write_vae(kind, models / ("vae_approx" if "tae" in kind else "vae") / f"{kind}.safetensors")
+        if kind == "ltx":  # it comes inside a checkpoint, whose loader alone reads its size from the metadata
+            weights, metadata = comfy.utils.load_torch_file(str(models / "vae/ltx.safetensors"), return_metadata=True)
+            return comfy.sd.VAE(weights, metadata=metadata)
+        return core.VAELoader().load_vae(f"{kind}.safetensors")[0]
+
+    def with_lora(model, seed):
+        tiny.write_lora(models / "loras" / f"{seed}.safetensors", seed=seed)
+        patched = core.LoraLoaderModelOnly().load_lora_model_only(model, f"{seed}.safetensors", 1.0)[0]
+        assert patched.patches
+        return patched
+
+    return SimpleNamespace(model=model, vae=vae, with_lora=with_lora)
 
 
 @pytest.fixture(scope="session")
@@ -169,4 +177,10 @@ def model_calls(tiny_model):
 @pytest.fixture
 def first_wins():
     scores = itertools.count(0, -1)
+    return lambda frames, progress: Score(next(scores))
+
+
+@pytest.fixture
+def last_wins():
+    scores = itertools.count()
     return lambda frames, progress: Score(next(scores))

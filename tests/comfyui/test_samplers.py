@@ -63,6 +63,15 @@ def test_every_sampler_can_be_forked_at_its_first_and_its_last_pause(samplers, s
         assert samples.isfinite().all(), name
 
 
+def test_every_sampler_denoises_a_fork_that_has_one_step_left(samplers, guider_host):
+    for name in samplers:
+        host = guider_host(name)
+        fork = host.fork(host.advance(host.start(5), 8, silent), 8, renoise=True)
+        if fork.forked:
+            end = host.advance(fork, 9, silent)
+            torch.testing.assert_close(end.output, host.denoised(end), atol=1e-3, rtol=0, msg=name)
+
+
 def test_stochastic_samplers_are_told_by_what_they_do(comfy, guider_host, model_calls):
     assert not any(guider_host(name).stochastic for name in ("euler", "uni_pc", "dpmpp_2m", "ddim", "euler_cfg_pp"))
     assert all(guider_host(name).stochastic for name in ("euler_ancestral", "dpmpp_2m_sde", "lcm", "sa_solver"))

@@ -27,7 +27,7 @@ class Guider:
 
     def __init__(self):
         self.model_patcher = self.model = self.inner_model = self.diffusion_model = self.model_config = self
-        self.original_conds, self.unet_config, self.latent_format = {}, {}, None
+        self.unet_config, self.latent_format = {}, None
         self.model_sampling = SimpleNamespace(noise_scaling=lambda sigma, noise, x0: sigma * noise + (1 - sigma) * x0)
 
     def get_model_object(self, name):
