@@ -17,18 +17,17 @@ from torch import Tensor
 
 from ..demo.tracer import traced_clip
 from ..reconstruction.builtin import BuiltinReconstructor
-from ..reconstruction.features import FeatUpFeatures, Features
+from ..reconstruction.features import Dinov2Features, FeatUpFeatures, Features
 from ..reconstruction.networks.dino import DinoConfig
 from ..reconstruction.networks.featup import FeatUp
 from ..reconstruction.placement import OnDevice
 from ..reconstruction.progress import Progress, silent
 from ..reconstruction.scene import Reconstructor, Scene, Views
 from ..reconstruction.weights.fetching import locate
-from ..reconstruction.weights.loading import load_featup
-from ..reconstruction.weights.table import DINO
+from ..reconstruction.weights.loading import load_dinov2, load_featup
+from ..reconstruction.weights.table import DINO, DINOV2
 from ..steering.rewards.met3r import DynMet3r, GsMet3r
 from .rigidity import FIRST_SEED, Rooms
-from .steering import dinov2
 from .synthetic import synthetic
 from .traced import bent, traced_monst3r, traced_mvdust3r
 
@@ -66,6 +65,10 @@ def generated_rooms(count: int, frames: int) -> Iterator[Case]:
     rooms = Rooms()
     for index in range(count):
         yield rooms.orbits([FIRST_SEED + index])[0], BuiltinReconstructor(), BuiltinReconstructor()
+
+
+def dinov2(models: Path, dtype: torch.dtype) -> Features:
+    return Dinov2Features(OnDevice(load_dinov2(locate(DINOV2, [models]), dtype)))
 
 
 def blurring_featup(models: Path, dtype: torch.dtype) -> Features:

@@ -1,119 +1,138 @@
-"""What steering Rooms with a reward gains over a plain run of the same seed, by the separate judge.
+"""What each search and reward gains over a plain run of the same prompt and seed, by the separate judge.
 
 Each run adds a line to a JSON Lines file, and runs that it already holds are not repeated.
 """
 
 import argparse
 import json
-import math
-import statistics
-import time
-from dataclasses import asdict, dataclass
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import Any, get_args
 
 import torch
+import torch.nn.functional as F
+from diffusers import DPMSolverMultistepScheduler, FlowMatchEulerDiscreteScheduler, UniPCMultistepScheduler
 from torch import Tensor
 
-from ..demo.scenes import FRAMES
-from ..demo.tracer import HEIGHT, WIDTH
-from ..reconstruction.builtin import BuiltinReconstructor
-from ..reconstruction.features import Dinov2Features
-from ..reconstruction.placement import OnDevice
-from ..reconstruction.weights import fetching
-from ..reconstruction.weights.loading import load_dinov2
-from ..reconstruction.weights.table import DINOV2
+from ..cli import choices
+from ..cli.arguments import add_reward_options
 from ..steering.judge import Judge
-from ..steering.models.loading import load_model, locate
+from ..steering.models.request import Request, make_host
 from ..steering.models.sampling import SchedulerHost
-from ..steering.models.video_model import Dtypes
-from ..steering.rewards.met3r import DynMet3r, GsMet3r
-from ..steering.rewards.rigidity import Rigidity
+from ..steering.models.video_model import VideoModel
+from ..steering.rewards.camera_motion import CameraMotion, Move
 from ..steering.rewards.score import Reward
-from ..steering.search.strategies import STRATEGIES
 from ..steering.steer import Steering, steer
-from .judge import Ruling, rule
+from .judge import rule
+from .quick_rooms import quicken
+from .steering_results import Result, Run, plot, recorded, table
 
-REWARDS = ("rigidity", "gs-met3r", "dyn-met3r")
-FIRST_SEED = 1000  # the rewards' constants were chosen on lower seeds
-PROMPT, STEPS = "orbit left", 20
+FIRST_SEED = 2000  # the constants of the rewards and of `auto` were chosen on lower seeds, and on other prompts
+PROMPTS = ("orbit right", "slide left", "orbit right ball")
+ROWS = ("best-of-n:2", "best-of-n:4", "steerx:4", "steerx:8", "auto:2", "auto:4")
 
 
 @dataclass(frozen=True)
-class Run:
-    reward: str
-    strategy: str
-    particles: int
-    seed: int
+class Setting:
+    """None is the model's own."""
 
-    @property
-    def plain(self) -> "Run":
-        return Run("rigidity", "auto", 1, self.seed)  # one particle is never scored
+    steps: int | None = None
+    scheduler: Any = None  # from the model's shift
 
 
-def rooms_host(steps: int = STEPS, device: str = "cpu") -> SchedulerHost:
-    model = load_model(locate("rooms", Path("rooms")), Dtypes(torch.float32, torch.float32))
-    shape = model.format.latent_shape(WIDTH, HEIGHT, FRAMES)
-    return SchedulerHost(model, PROMPT, "", shape, steps, 1.0, torch.device(device))
+def solver(kind: Any, **options: Any) -> Any:
+    return lambda shift: kind(prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=shift, **options)
 
 
-def dinov2(models: Path, dtype: torch.dtype, device: str = "cpu") -> Dinov2Features:
-    return Dinov2Features(OnDevice(load_dinov2(fetching.locate(DINOV2, [models]), dtype), device))
+SETTINGS = {
+    "own": Setting(),
+    "4-steps": Setting(4),
+    "8-steps-shift-8": Setting(8, lambda _: FlowMatchEulerDiscreteScheduler(shift=8)),
+    "50-steps-unipc": Setting(50, solver(UniPCMultistepScheduler)),
+    "20-steps-ancestral": Setting(
+        20, solver(DPMSolverMultistepScheduler, algorithm_type="sde-dpmsolver++", solver_order=1)
+    ),
+}
 
 
-def steered(host: SchedulerHost, reward: Reward, steering: Steering, seed: int) -> Tensor:
-    winner, _ = steer(host, Judge(host.decode, reward), steering, seed)
-    return host.decode(host.prediction(winner))
+def host_for(run: Run, request: Request, model: VideoModel, device: torch.device) -> SchedulerHost:
+    setting = SETTINGS[run.setting]
+    if setting.scheduler:
+        model = replace(model, scheduler=setting.scheduler(model.shift))
+    return make_host(replace(request, prompt=run.prompt, steps=setting.steps), device, model)
 
 
-def recorded(path: Path) -> dict[Run, Ruling]:
-    lines = map(json.loads, path.read_text().splitlines() if path.exists() else [])
-    return {Run(**line["run"]): Ruling(**line["ruling"]) for line in lines}
+def measure(host: SchedulerHost, reward: Reward, run: Run) -> Result:
+    winner, report = steer(host, Judge(host.decode, reward), Steering(run.strategy, run.particles), run.seed)
+    frames = host.decode(host.prediction(winner))
+    obeyed = obedience(frames, run.prompt) if run.setting == "own" else None
+    return Result(rule(frames), sharpness(frames), obeyed, report.model_calls, report.reward_calls, report.seconds)
 
 
-def summary(name: str, pairs: list[tuple[Ruling, Ruling]]) -> str:
-    """A table row from the rulings on steered clips and on plain ones."""
-    gains = [ours.value - plain.value for ours, plain in pairs]
-    error = statistics.stdev(gains) / math.sqrt(len(gains)) if len(gains) > 1 else math.nan
-    kept = (
-        f"{statistics.geometric_mean(getattr(ours, part) / getattr(plain, part) for ours, plain in pairs):.0%}"
-        for part in ("error", "parallax", "motion")
-    )
-    wins = f"{sum(gain > 0 for gain in gains)} of {len(gains)}"
-    return f"| {name} | {statistics.mean(gains):.3f} ± {error:.3f} | {wins} | {' | '.join(kept)} |"
+def sharpness(frames: Tensor) -> float:
+    """The root mean square of the finest detail."""
+    grey = frames.mean(-1)[:, None]
+    return float((grey[..., 1:-1, 1:-1] - F.avg_pool2d(grey, 3, 1)).square().mean().sqrt())
+
+
+def obedience(frames: Tensor, prompt: str) -> float | None:
+    """The share that the camera makes of the move which the prompt names, if it names one."""
+    asked: Any = re.search(rf"\b({'|'.join(get_args(Move))})\w*(?: (left|right))?", prompt.lower())
+    return asked and 1 + CameraMotion(asked[1], asked[2] or "either")(frames).value
+
+
+def wanted_runs(options: argparse.Namespace) -> Iterator[Run]:
+    prompts = options.prompts.read_text("utf-8-sig").split("\n") if options.prompts else PROMPTS
+    prompts = [prompt.strip() for prompt in prompts if prompt.strip()]
+    for index in range(options.runs):
+        for setting in options.setting:
+            for strategy, particles in (row.split(":") for row in options.rows):
+                prompt, seed = prompts[index % len(prompts)], options.first_seed + index
+                run = Run(options.model, setting, prompt, seed, options.reward, strategy, int(particles))
+                yield from (run.plain, run)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--reward", nargs="+", choices=REWARDS, default=REWARDS)
-    parser.add_argument("--strategy", choices=list(STRATEGIES), default="auto")
-    parser.add_argument("--particles", type=int, default=2)
-    parser.add_argument("--seeds", type=int, default=16, help="how many")
+    parser.add_argument("--model", default="rooms", help="rooms, a diffusers folder, or a hub id")
+    parser.add_argument("--prompts", type=Path, help="a text file with one prompt a line, taken in turn")
+    parser.add_argument("--rows", nargs="+", default=ROWS, metavar="STRATEGY:PARTICLES")
+    parser.add_argument("--setting", nargs="+", choices=list(SETTINGS), default=["own"])
+    parser.add_argument("--runs", type=int, default=48, help="for each row")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
+    for name in ("width", "height", "frames"):
+        parser.add_argument(f"--{name}", type=int, default=0)
+    parser.add_argument("--quick", action="store_true", help="compile Rooms for a CPU; such runs are not timed")
     parser.add_argument("--out", type=Path, default=Path("steering.jsonl"))
-    parser.add_argument("--models", type=Path, default=Path("models"), help="where DINOv2 is, or is downloaded to")
-    parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32", help="of DINOv2")
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--plot", type=Path, help="a picture to draw, with matplotlib")
+    add_reward_options(parser)
     options = parser.parse_args()
 
-    host, rewards = rooms_host(device=options.device), dict[str, Reward](rigidity=Rigidity())
-    if set(options.reward) - rewards.keys():
-        parts = BuiltinReconstructor(), dinov2(options.models, getattr(torch, options.dtype), options.device)
-        rewards |= {"gs-met3r": GsMet3r(*parts), "dyn-met3r": DynMet3r(*parts)}
-    seeds = range(options.first_seed, options.first_seed + options.seeds)
-    runs = [Run(name, options.strategy, options.particles, seed) for seed in seeds for name in options.reward]
-    for run in (either for asked in runs for either in (asked.plain, asked)):
-        if run not in recorded(options.out):
-            began = time.process_time()
-            with torch.inference_mode():
-                frames = steered(host, rewards[run.reward], Steering(run.strategy, run.particles), run.seed)
-            line = {"run": asdict(run), "cpu_seconds": time.process_time() - began, "ruling": asdict(rule(frames))}
-            with options.out.open("a") as file:
-                file.write(json.dumps(line) + "\n")
+    device, reward = choices.choose_device(options.device), choices.reward(options)
+    request = Request(options.model, "", width=options.width, height=options.height, frames=options.frames)
 
-    rulings = recorded(options.out)
-    print("| Reward | Gain | Seeds that gain | Error | Parallax | Motion |\n|---|---|---|---|---|---|")
-    for name in options.reward:
-        print(summary(name, [(rulings[run], rulings[run.plain]) for run in runs if run.reward == name]))
+    @cache
+    def model() -> VideoModel:
+        loaded = make_host(request, device).model
+        if options.quick:
+            quicken(loaded)
+        return loaded
+
+    runs, results = list(dict.fromkeys(wanted_runs(options))), recorded(options.out)
+    for run in (run for run in runs if run not in results):
+        with torch.no_grad():
+            result = measure(host_for(run, request, model(), device), reward, run)
+        results[run] = replace(result, seconds=None) if options.quick else result
+        with options.out.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"run": asdict(run), "result": asdict(results[run])}) + "\n")
+
+    results = {run: results[run] for run in runs}
+    print(table(results))
+    if options.plot:
+        plot(results, options.plot)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ a particle passes as it would between two stock nodes.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,7 @@ from ..reconstruction.progress import Progress, portion
 from . import host
 from .caches import Caches, CacheState
 from .job import Job, derived
+from .latents import video_of
 from .stages import Stretch
 from .tape import Echo, Recording, Taped
 
@@ -32,7 +33,12 @@ class Moment:
     calls: int  # the length of the tape then
     x: Tensor
     x0: Tensor
-    caches: CacheState = field(default_factory=CacheState)
+    noise: Tensor  # what the model took for the noise in its input
+    caches: CacheState
+
+
+def moment(calls: int, x: Tensor, x0: Tensor, noise: Tensor, caches: CacheState) -> Moment:
+    return Moment(calls, x.to("cpu", copy=True), x0.to("cpu", copy=True), noise.cpu(), caches)
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,8 @@ class Run:
     handed: Any = None  # the last stage's output, which it takes as its latent, with no noise
     origin: Tensor | None = None  # or what it starts from, in the model's space, while the latent stays the user's
     fresh: int | None = None  # of a fork: the seed of the noise that is added to the origin
+    renoise: float = 1.0  # the share of that noise
+    old_noise: Tensor | float = 0.0  # and the rest, from its parent
     inherited: Moment | None = None  # of a copy: where it takes over its parent's noisy latent
     tape: tuple[Recording, ...] = ()
 
@@ -167,7 +175,10 @@ class GuiderHost:
         paused = particle.pause and particle.step < stretch.last
         return particle.output if paused or stretch.sigmas[-1] == 0 else self.denoised(particle)
 
-    def fork(self, particle: Particle, seed: int, renoise: bool) -> Particle:
+    def video(self, particle: Particle) -> Tensor:
+        return video_of(self.prediction(particle))
+
+    def fork(self, particle: Particle, seed: int, renoise: float) -> Particle:
         if particle.pause is None:  # a sampler that reports no steps cannot be paused, and has run to its end
             return Particle(seed, seed)
         child, first = replace(particle, seed=seed, forked=True), particle.step + 1
@@ -175,6 +186,8 @@ class GuiderHost:
             return replace(child, run=replace(particle.run, inherited=particle.pause))
         stage = sum(start <= first for start in self.stages)
         run = Run(stage, first, origin=particle.pause.x0, fresh=derived(seed, "fork"))
+        if renoise < 1:
+            run = replace(run, renoise=renoise, old_noise=(1 - renoise**2) ** 0.5 * particle.pause.noise)
         pause = replace(particle.pause, caches=CacheState())  # what its parent cached fits no other noise
         return replace(child, run=run, pause=pause, output=self.prediction(particle))
 
@@ -228,13 +241,15 @@ class Leg(StandIn):
         levels = sigmas[:-1].cpu()
         taped = Taped(guider, extra_args, self.tape, record=self.stop is not None)
         caches = Caches(guider, extra_args["model_options"])
+        sampling = guider.inner_model.model_sampling
         if run.origin is not None:
-            noise = noise_towards(run.origin, run.fresh, guider.inner_model.model_sampling, sigmas[0], latent)
-        latest: Tensor | None = None
+            noise = first_noise(run, sampling, sigmas[0], latent)
+        latest: tuple[Tensor, Tensor] | None = None  # x0, and the noise that went with it
 
         def on_step(_: int, x0: Tensor, x: Tensor, total: int) -> None:
             nonlocal latest
-            latest = x0
+            if taped.seen:
+                latest = x0, noise_in(*taped.seen, sampling, torch.tensor(taped.sigma))
             if run.inherited and taped.calls == run.inherited.calls:
                 x.copy_(run.inherited.x)  # the sampler goes on from this very tensor
             if taped.calls <= len(run.tape):
@@ -247,7 +262,8 @@ class Leg(StandIn):
                     raise SteerXError(
                         "this sampler makes the video piece by piece, and cannot be paused: use best-of-n"
                     )
-                self.pause = Moment(taped.calls, x.to("cpu", copy=True), x0.to("cpu", copy=True), caches.save())
+                assert latest
+                self.pause = moment(taped.calls, x, *latest, caches.save())
                 raise Paused
 
         caches.load(self.caches)
@@ -258,16 +274,23 @@ class Leg(StandIn):
             return self.pause.x0.to(noise.device, copy=True)
         finally:
             caches.clear()
-        if self.stop is None and latest is not None and latest.shape == latent.shape:
-            self.pause = Moment(taped.calls, result.to("cpu", copy=True), latest.to("cpu"))
+        if self.stop is None and latest is not None and latest[0].shape == latent.shape:
+            self.pause = moment(taped.calls, result, *latest, CacheState())
         return result
 
 
-def noise_towards(origin: Tensor, seed: int | None, model_sampling: Any, sigma: Tensor, latent: Tensor) -> Tensor:
-    """The noise that the sampler, mixing it with the user's latent, turns into `origin`, noised afresh if seeded."""
-    zeros, ones = torch.zeros_like(latent), torch.ones_like(latent)
-    offset = model_sampling.noise_scaling(sigma, zeros.clone(), origin.to(latent) - latent)
-    noise = offset / model_sampling.noise_scaling(sigma, ones, zeros)
-    if seed is None:
+def noise_in(x: Tensor, x0: Tensor, model_sampling: Any, sigma: Tensor) -> Tensor:
+    """The noise that, mixed with x0 at `sigma`, gives x."""
+    zeros = torch.zeros_like(x)
+    clean = model_sampling.noise_scaling(sigma, zeros.clone(), x0)
+    return (x - clean) / model_sampling.noise_scaling(sigma, torch.ones_like(x), zeros)
+
+
+def first_noise(run: Run, model_sampling: Any, sigma: Tensor, latent: Tensor) -> Tensor:
+    """The noise that the sampler, mixing it with the user's latent, turns into the run's origin, noised if a fork."""
+    assert run.origin is not None
+    noise = -noise_in(torch.zeros_like(latent), run.origin.to(latent) - latent, model_sampling, sigma)
+    if run.fresh is None:
         return noise
-    return noise + torch.randn(origin.shape, generator=torch.Generator().manual_seed(seed)).to(latent)
+    fresh = torch.randn(run.origin.shape, generator=torch.Generator().manual_seed(run.fresh))
+    return noise + (run.renoise * fresh + run.old_noise).to(latent)

@@ -44,6 +44,7 @@ class Taped(Proxy):
         self.tape, self.record = tape, record
         self.calls = 0
         self.sigma = 0.0  # of the latest call
+        self.seen: tuple[Tensor, Tensor] | None = None  # the input and the prediction of the guider's latest call
 
     def __call__(self, x: Tensor, sigma: Tensor, model_options: dict[str, Any], **options: Any) -> Tensor:
         self.calls, self.sigma = self.calls + 1, float(sigma.flatten()[0])
@@ -59,6 +60,7 @@ class Taped(Proxy):
         if self.record and self.sampler_hooks(model_options):
             model_options = model_options | {HOOKS: [*model_options[HOOKS], listen]}
         denoised = self.guider(x, sigma, model_options=model_options, **options)
+        self.seen = x, denoised
         if self.record:
             self.tape.append(Recording(denoised.to("cpu", copy=True), unguided))
         return denoised

@@ -9,7 +9,7 @@ from ..reconstruction.progress import Progress, silent
 from .judge import Judge
 from .report import Report
 from .search.host import Host, Particle
-from .search.loop import cost, search
+from .search.loop import search
 from .search.strategies import Settings, make_plan
 
 MOST_PARTICLES = 64
@@ -47,7 +47,7 @@ def steer(
         seed,
         list(host.noise_levels),
         outcome.rounds,
-        *cost(plan, last),
+        *outcome.cost,
         seconds=time.perf_counter() - began,
         settings_ignored=steering.settings is not None and steering.strategy != "steerx",
         stock_seed=outcome.stock_seed,

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
+from torch import Tensor
+
 Particle = TypeVar("Particle")
 
 
@@ -30,9 +32,12 @@ class Host(Protocol[Particle]):
     def prediction(self, particle: Particle) -> Any:
         """The particle's latest clean latent, x0."""
 
-    def fork(self, particle: Particle, seed: int, renoise: bool) -> Particle:
+    def video(self, particle: Particle) -> Tensor:
+        """The part of that which is the video [B, C, T, h, w]."""
+
+    def fork(self, particle: Particle, seed: int, renoise: float) -> Particle:
         """A child that goes on from the next step with noise of its own.
 
-        With `renoise` it is x0 noised afresh (the paper's Algorithm 2). Without, it has the parent's noisy latent and
-        solver history (Algorithm 1).
+        With a `renoise` of 0 it has the parent's noisy latent and solver history (the paper's Algorithm 1). With 1 it
+        is x0 noised afresh (Algorithm 2). In between, its noise is `renoise` fresh, and sqrt(1 - renoise^2) inherited.
         """

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from .host import Host, Particle
+from .plan import Plan
 from .potentials import Ancestry, spread
 from .selection import Offspring
-from .strategies import Plan
 
 LOOK_COST = 3  # decoding and scoring one candidate, in model calls; it only paces the progress bar
 
@@ -43,6 +43,7 @@ class Outcome(Generic[Particle, Look]):
     lambda_: float  # in the reward's own units
     rounds: list[Round[Look]]
     seeds: list[int]  # of the starting particles
+    cost: tuple[int, int]  # model calls and reward calls
 
     @property
     def winner(self) -> Particle:
@@ -70,9 +71,25 @@ def search(
     seeds = random.Random(seed)  # not seed + i: one seed's later noise can be the next one's first
     generator = torch.Generator().manual_seed(seeds.getrandbits(48))
     last = len(host.noise_levels) - 1
-    meter = Meter(progress, work(plan, last))
+    meter = Meter(progress, plan.starts * (last + 1) * (1 + LOOK_COST))  # the most that any plan takes
+    trail, videos = [host.start(seed)], []  # the first particle, before each step that it has scouted and after
+    while plan.decide:
+        trail.append(host.advance(trail[-1], len(videos), meter.next(1)))
+        videos.append(host.video(trail[-1]))
+        plan = plan.decide(videos) or plan
+    meter.total = work(plan, last)
+
+    def advance(particle: Particle, start: int, stop: int) -> Particle:
+        """From step `start` to `stop`. What was scouted is not run again."""
+        if start + 1 < len(trail) and particle is trail[start + 1]:
+            start = min(stop, len(trail) - 2)
+            particle = trail[start + 1]
+            if start == stop >= 0:
+                return particle
+        return host.advance(particle, stop, meter.next(stop - start))
+
     starts = [seeds.getrandbits(48) if i else seed for i in range(plan.starts)]
-    particles = [host.start(start) for start in starts]
+    particles = [trail[0], *map(host.start, starts[1:])]
     ancestry = Ancestry.empty(plan.starts)
     rounds: list[Round[Look]] = []
 
@@ -81,7 +98,7 @@ def search(
         # All of one model's steps come before the next one's, and before the looks, so each model loads once.
         reached = rounds[-1].step if rounds else -1
         for start, stop in pairwise([reached, *(s - 1 for s in host.stages if reached < s - 1 < step), step]):
-            particles = [host.advance(particle, stop, meter.next(stop - start)) for particle in particles]
+            particles = [advance(particle, start, stop) for particle in particles]
         looks = [judge(host.prediction(p), meter.next(LOOK_COST)) for p in particles] if len(particles) > 1 else []
 
         rewards = rewards_of(looks) if looks else torch.tensor([torch.nan], dtype=torch.float64)
@@ -94,15 +111,15 @@ def search(
         ancestry = ancestry.after(rewards, log_potentials)[[child.parent for child in offspring]]
         particles = [
             particles[child.parent]
-            if child.move == "keep"
-            else host.fork(particles[child.parent], seeds.getrandbits(48), renoise=child.move == "renoise")
+            if child.renoise is None
+            else host.fork(particles[child.parent], seeds.getrandbits(48), child.renoise)
             for child in offspring
         ]
 
     standing = failed_lose(rewards, rewards) if rewards.isfinite().any() else ancestry.best
-    rounds.append(Round(last, len(particles), looks, [Offspring(int(standing.argmax()), "keep")]))
+    rounds.append(Round(last, len(particles), looks, [Offspring(int(standing.argmax()))]))
     log_weights = failed_lose(lambda_ * rewards - ancestry.log_product, rewards)  # Eq. 10
-    return Outcome(particles, log_weights, lambda_, rounds, starts)
+    return Outcome(particles, log_weights, lambda_, rounds, starts, plan.cost(last))
 
 
 def rewards_of(looks: list[Look]) -> Tensor:
@@ -113,16 +130,8 @@ def failed_lose(values: Tensor, rewards: Tensor) -> Tensor:
     return values.where(rewards.isfinite(), -torch.inf)
 
 
-def cost(plan: Plan, last: int) -> tuple[int, int]:
-    """Model calls (steps, summed over particles) and reward calls of a plan whose last step is `last`."""
-    sizes = [plan.starts, *(checkpoint.size for checkpoint in plan.checkpoints)]
-    steps = [-1, *(checkpoint.step for checkpoint in plan.checkpoints), last]
-    model_calls = sum(size * (end - start) for size, start, end in zip(sizes, steps, steps[1:], strict=False))
-    return model_calls, sum(size for size in sizes if size > 1)
-
-
 def work(plan: Plan, last: int) -> int:
-    model_calls, reward_calls = cost(plan, last)
+    model_calls, reward_calls = plan.cost(last)
     return model_calls + LOOK_COST * reward_calls
 
 

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import torch
 from torch import Tensor
 
 from .resamplers import Resampler
 
-Move = Literal["keep", "copy", "renoise"]
-
 
 @dataclass(frozen=True)
 class Offspring:
     parent: int
-    move: Move  # "keep" is the parent itself; the others are forks
+    renoise: float | None = None  # None is the parent itself; the others are forks, as `Host.fork` makes them
+
+    @property
+    def move(self) -> str:
+        return "keep" if self.renoise is None else "renoise" if self.renoise else "copy"
 
 
 @dataclass(frozen=True)
@@ -26,16 +27,16 @@ class Checkpoint:
 
 
 def resample(
-    resampler: Resampler, move: Move, log_weights: Tensor, size: int, generator: torch.Generator
+    resampler: Resampler, renoise: float, log_weights: Tensor, size: int, generator: torch.Generator
 ) -> list[Offspring]:
     """The paper's step: every particle is replaced by a fork of one drawn by weight."""
     if not log_weights.isfinite().any():
-        return [Offspring(parent, "keep") for parent in range(size)]
-    return [Offspring(parent, move) for parent in resampler(log_weights, generator).tolist()]
+        return [Offspring(parent) for parent in range(size)]
+    return [Offspring(parent, renoise) for parent in resampler(log_weights, generator).tolist()]
 
 
-def beam(keep: int, log_weights: Tensor, size: int, generator: torch.Generator) -> list[Offspring]:
+def beam(keep: int, renoise: float, log_weights: Tensor, size: int, generator: torch.Generator) -> list[Offspring]:
     """The best go on untouched, and their forks fill the other places. A tie goes to the earlier particle."""
     scored = int(log_weights.isfinite().sum())
     best = log_weights.argsort(descending=True, stable=True)[: max(1, min(keep, scored))].tolist()
-    return [Offspring(best[i % len(best)], "keep" if i < len(best) else "renoise") for i in range(size)]
+    return [Offspring(best[i % len(best)], None if i < len(best) else renoise) for i in range(size)]

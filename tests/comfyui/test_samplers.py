@@ -103,6 +103,22 @@ def test_a_fork_is_the_prediction_noised_afresh(guider_host, model_calls, tiny_m
         assert abs(torch.corrcoef(torch.stack([noise, other.flatten()]))[0, 1]) < 0.04
 
 
+def test_a_gentle_fork_inherits_its_share_of_the_noise(guider_host, model_calls, tiny_model):
+    for name in ("euler", "uni_pc", "heun", "res_multistep", "euler_ancestral"):
+        host = guider_host(name)
+        parent = host.advance(host.start(5), 4, silent)
+        before = model_calls[-1][0]
+        model_calls.clear()
+        host.advance(host.fork(parent, 8, renoise=0.6), 5, silent)
+        sigmas, x0 = host.stretches[0].sigmas[4:6], tiny_model.model.process_latent_in(host.prediction(parent))
+        old, new = (
+            (x - (1 - sigma) * x0) / sigma for x, sigma in zip((before, model_calls[0][0]), sigmas, strict=True)
+        )
+        fresh = (new - 0.8 * old).flatten()
+        assert abs(fresh.std() - 0.6) < 0.02, name
+        assert abs(torch.corrcoef(torch.stack([fresh, old.flatten()]))[0, 1]) < 0.04, name
+
+
 @pytest.mark.parametrize("denoise", [0.0, 0.6, 1.0])
 def test_masks_and_partial_denoising_are_kept(stock, steered, denoise):
     samples = torch.randn(1, 16, 2, 4, 4, generator=torch.Generator().manual_seed(1))

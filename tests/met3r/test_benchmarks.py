@@ -6,8 +6,8 @@ import pytest
 import torch
 from scipy.stats import spearmanr
 
-from comfyui_steerx.benchmarks import shortcuts, stages, steering
-from comfyui_steerx.benchmarks.judge import Ruling, rule
+from comfyui_steerx.benchmarks import shortcuts, stages
+from comfyui_steerx.benchmarks.judge import rule
 from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor
 from comfyui_steerx.reconstruction.frames import as_bytes
 from comfyui_steerx.reconstruction.networks.dino import DinoConfig
@@ -15,23 +15,24 @@ from comfyui_steerx.reconstruction.networks.featup import FeatUp
 from comfyui_steerx.reconstruction.networks.monst3r import Monst3r, Monst3rConfig
 from comfyui_steerx.reconstruction.networks.mvdust3r import MvDust3r, MvDust3rConfig
 from comfyui_steerx.steering.judge import Judge
+from comfyui_steerx.steering.models.request import Request, make_host
 from comfyui_steerx.steering.rewards.grading import LOWEST
 from comfyui_steerx.steering.rewards.met3r import DynMet3r, GsMet3r
 from comfyui_steerx.steering.steer import Steering, steer
 from comfyui_steerx.tests.clips import frozen, warped
 
-SEED = steering.FIRST_SEED
+SEED = 1000
 
 
 @pytest.fixture(scope="module")
 def host():
-    return steering.rooms_host()
+    return make_host(Request("rooms", "orbit left"), torch.device("cpu"))
 
 
 @pytest.fixture(scope="module")
 def plain(host):
     with torch.inference_mode():
-        return rule(steering.steered(host, None, Steering(particles=1), SEED))
+        return rule(host.decode(host.prediction(host.advance(host.start(SEED), 19, float))))
 
 
 def test_the_judge_prefers_a_traced_clip_to_generated_warped_and_frozen_ones(shot, plain):
@@ -46,15 +47,9 @@ def test_a_search_tells_half_formed_candidates_apart(host, dinov2, kind):
     with torch.inference_mode():
         judge = Judge(host.decode, kind(BuiltinReconstructor(), dinov2, 8))
         _, report = steer(host, judge, Steering(), SEED)
-    for round_ in report.rounds[1:-1]:
+    for round_ in (round_ for round_ in report.rounds if round_.looks):
         values = [look.value for look in round_.looks]
-        assert len(set(values)) == 3 and values[round_.offspring[0].parent] > LOWEST
-
-
-def test_the_summary_gives_the_mean_gain_and_its_standard_error():
-    plain = Ruling(error=1, parallax=1, motion=4)
-    pairs = [(Ruling(error=1, parallax=torch.e**gain, motion=2), plain) for gain in (0.1, 0.3)]
-    assert steering.summary("a", pairs) == "| a | 0.200 ± 0.100 | 2 of 2 | 100% | 122% | 50% |"
+        assert len(set(values)) == round_.size and values[round_.offspring[0].parent] > LOWEST
 
 
 def test_the_shortcuts_keep_the_order_of_graded_clips(dinov2):

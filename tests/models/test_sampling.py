@@ -44,6 +44,16 @@ def test_a_fork_is_the_prediction_noised_afresh(tiny_wan, scheduler):
     assert host.advance(fork, 5, silent).scheduler.step_index == 6
 
 
+def test_the_gentlest_fork_is_an_euler_step_and_a_gentle_one_adds_its_share_of_noise(tiny_wan):
+    host = host_of(tiny_wan(EULER), 128)
+    parent = host.advance(host.start(4), 3, silent)
+    stepped, sigma = host.advance(parent, 4, silent).x, host.noise_levels[4]
+    torch.testing.assert_close(host.fork(parent, 9, renoise=1e-7).x, stepped)
+    clean = (1 - sigma) * host.prediction(parent)
+    expected = clean + 0.8 * (stepped - clean) + 0.6 * sigma * host.start(9).x
+    torch.testing.assert_close(host.fork(parent, 9, renoise=0.6).x, expected)
+
+
 def test_copies_part_under_a_stochastic_scheduler(tiny_wan):
     host = host_of(tiny_wan(NOISY))
     assert host.stochastic

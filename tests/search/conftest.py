@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from comfyui_steerx.reconstruction.progress import silent
 from comfyui_steerx.steering.search.loop import search
@@ -29,7 +30,9 @@ class ToyHost:
     steps: int = 20
     shift: float = 3.0
     stages: tuple = ()
+    size: float = 8.0  # how strong the signal of its video is: a larger one shows at a higher noise level
     calls: int = 0
+    legs: list = field(default_factory=list)
     forks: list = field(default_factory=list)
 
     @property
@@ -48,6 +51,7 @@ class ToyHost:
         return Toy(random.Random(seed).gauss(0, 1), -1, seed)
 
     def advance(self, particle, step, progress):
+        self.legs.append((particle.step, step))
         self.calls += step - particle.step
         now, then = max(particle.step, 0), self.steps if step == self.steps - 1 else step
         progress(1)
@@ -63,6 +67,11 @@ class ToyHost:
     def prediction(self, particle):
         mean, deviation = self.marginal(particle.step)
         return MEAN + (1 - self.sigma(particle.step)) * (DEVIATION / deviation) ** 2 * (particle.x - mean)
+
+    def video(self, particle):
+        """Three frames, as large as the exact prediction of a Gaussian of deviation `size` would be."""
+        signal = (1 - self.sigma(particle.step)) * self.size
+        return torch.arange(3.0).view(1, 1, 3) * signal / math.hypot(signal, self.sigma(particle.step))
 
     def fork(self, particle, seed, renoise):
         self.forks.append(renoise)

@@ -6,9 +6,8 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from comfyui_steerx.steering.search.loop import cost
 from comfyui_steerx.steering.search.potentials import POTENTIALS, Ancestry
-from comfyui_steerx.steering.search.strategies import STRATEGIES, Settings, make_plan
+from comfyui_steerx.steering.search.strategies import STRATEGIES
 
 
 def scripted(*values):
@@ -101,29 +100,39 @@ def test_when_only_the_last_rewards_fail_the_best_line_so_far_wins(run, toy_host
     assert outcome.winner is outcome.particles[1]
 
 
-def test_auto_is_the_late_beam(run, toy_host):
-    host = toy_host()
-    rounds = run(host, scripted(1, 3, 2, 3, 1, 2, 1, 2, 3), "auto", 2).rounds
-    assert [(r.step, r.size) for r in rounds] == [(3, 1), (6, 3), (9, 3), (13, 3), (19, 1)]
-    assert [[(child.parent, child.move) for child in r.offspring] for r in rounds[1:4]] == [
-        [(1, "keep"), (1, "renoise"), (1, "renoise")],
-        [(0, "keep"), (0, "renoise"), (0, "renoise")],
-        [(2, "keep")],
-    ]
-    assert cost(make_plan("auto", host, 2, Settings()), 19) == (40, 9)
+def test_each_stage_is_run_for_all_particles_before_the_next(run, toy_host):
+    host = toy_host(stages=(2, 10))
+    run(host, abs, "best-of-n", 3)
+    assert host.legs == [(-1, 1)] * 3 + [(1, 9)] * 3 + [(9, 19)] * 3
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_the_stock_seed_gives_the_winner_unless_it_has_forked(run, toy_host, strategy):
+    host = toy_host(False)
+    outcomes = [run(host, lambda x: x, strategy, seed=seed) for seed in range(40)]
+    for seed, outcome in enumerate(outcomes):
+        plain = host.advance(host.start(outcome.stock_seed or seed), 19, float)
+        assert (outcome.winner.x == pytest.approx(plain.x)) == (outcome.stock_seed is not None)
+    assert any(outcome.stock_seed is None for outcome in outcomes) == (strategy != "best-of-n")
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)
-@given(st.sampled_from(list(STRATEGIES)), st.integers(1, 9), st.integers(1, 60), st.sampled_from([1, 3, 8, 100]))
-def test_no_strategy_spends_more_than_its_price(run, toy_host, strategy, particles, steps, shift):
-    host, seen = toy_host(steps=steps, shift=shift), []
+@given(
+    st.sampled_from(list(STRATEGIES)),
+    st.integers(1, 9),
+    st.integers(1, 60),
+    st.sampled_from([1, 3, 8, 100]),
+    st.sets(st.integers(1, 30), max_size=2),
+)
+def test_no_strategy_spends_more_than_its_price(run, toy_host, strategy, particles, steps, shift, stages):
+    host, seen = toy_host(steps=steps, shift=shift, stages=sorted(s for s in stages if s < steps)), []
     outcome = run(host, abs, strategy, particles, progress=seen.append)
     taken = sum(
         r.size * (r.step - before)
         for r, before in zip(outcome.rounds, [-1] + [r.step for r in outcome.rounds], strict=False)
     )
     looks = sum(len(r.looks) for r in outcome.rounds)
-    assert (taken, looks) == cost(make_plan(strategy, host, particles, Settings()), steps - 1)
+    assert (taken, looks) == outcome.cost
     assert host.calls == taken <= particles * steps
     assert outcome.winner.step == steps
     assert seen == sorted(seen) and seen[-1] <= 1
