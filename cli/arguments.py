@@ -78,6 +78,8 @@ def parser() -> Parser:
     score.add_argument("clips", metavar="CLIP", nargs="+", help=clip)
     score.add_argument("--json", action="store_true", help="print a list of clip, score, verdict and curve")
     lift.add_argument("clip", metavar="CLIP", type=Path, help=clip)
+    lift.add_argument("--dynamic", action="store_true", help="also fit what moves, for a scene with time")
+    generate.set_defaults(dynamic=False)
     for command, steps, usual in ((generate, 0, "0"), (lift, None, "a number that suits the device and the clip")):
         purpose = f"steps that fit the splats to the frames; 0 skips the fit (default: {usual})"
         command.add_argument("--fit-steps", type=within(int, 0, 100_000), default=steps, metavar="N", help=purpose)

@@ -53,10 +53,12 @@ def write_lifted(reconstructor: Reconstructor, frames: Tensor, folder: Path, arg
     for line in caveats(scene):
         print(line)
     if arguments.fit_steps != 0:
+        from ..reconstruction.fit.dynamic import fit_dynamic
         from ..reconstruction.fit.splats import fit_splats
 
+        fit = fit_dynamic if arguments.dynamic else fit_splats
         with bar("Fitting") as progress:
-            scene = fit_splats(scene, device, arguments.fit_steps, progress)
+            scene = fit(scene, device, arguments.fit_steps, progress)
     with bar("Saving") as progress:
         write_folder(scene, folder, progress, arguments.export)
     print(f"{len(scene.gaussians):,} Gaussians from {len(scene.cameras)} views")

@@ -3,6 +3,7 @@
 from .base import Node
 from .condition import DynamicCfg, ImageToVideo, LoadLora
 from .fit import FitSplats
+from .fit_4d import Fit4D
 from .learned import DepthAnything, Monst3r, MvDust3r
 from .load import EmptyLatent, LoadFeatures, LoadVideoModel
 from .reconstruct import BuiltinReconstructorNode, Reconstruct
@@ -38,6 +39,7 @@ NODE_CLASS_MAPPINGS: dict[str, type[Node]] = {
     "SteerXDepthAnything3Reconstructor": DepthAnything,
     "SteerXReconstruct": Reconstruct,
     "SteerXFitSplats": FitSplats,
+    "SteerXFit4D": Fit4D,
     "SteerXRender": Render,
     "SteerXPreview": Preview,
     "SteerXSaveScene": SaveScene,

@@ -1,0 +1,91 @@
+"""Fit 4D: Vidu4D's dynamic Gaussian surfels for what moves, before a fitted background that stands still."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from ...progress import Progress, portion, silent
+from ...scene import Scene
+from ..cloud import Cloud, Rates
+from ..footage import Footage
+from ..loop import Learner, learning, optimise
+from ..splats import default_effort, fit_splats
+from .objective import Objective
+from .stage import stage_of
+from .start import find_parts
+from .surfels import Surfels
+
+START_SIZE = 256  # the longest side at which parts are followed
+TOGETHER = 0.25  # the share of the steps in which the background is drawn and learns too
+SETTLING = Rates(means=0.02, scales=0.02, quats=0.01, opacities=0.1, colours=0.01)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The method's parts, which an ablation leaves out one at a time."""
+
+    bones: int = 25  # the most for one part
+    tracks: bool = True  # the bones start on their tracks, and not at rest
+    normals: bool = True
+    refinement: bool = True
+    shadows: bool = True
+
+
+def fit_dynamic(scene: Scene, device: torch.device, steps: int | None = None, progress: Progress = silent) -> Scene:
+    """The scene with a fitted background and cameras, and with actors if anything moves. Each takes `steps`."""
+    if steps == 0:
+        return scene
+    moves = scene.moving is not None and bool(scene.moving.any())
+    share = 0.35 if moves else 1.0
+    scene = fit_splats(scene, device, steps, portion(progress, 0, share))
+    return fit_actors(scene, device, steps, portion(progress, share, 1)) if moves else scene
+
+
+def fit_actors(
+    scene: Scene, device: torch.device, steps: int | None = None, progress: Progress = silent, recipe: Recipe = Recipe()
+) -> Scene:
+    """Actors for what moves in a scene whose background is already fitted, in place of any that it had."""
+    effort = default_effort(scene, device)
+    steps = steps or effort.steps
+    with torch.no_grad():
+        stage = stage_of(scene, START_SIZE, device, portion(progress, 0, 0.03))
+        fineness = (effort.pixels / stage.moving[0].numel()) ** 0.5
+        parts = find_parts(stage, scene.images, fineness, effort.gaussians, recipe.bones, portion(progress, 0.03, 0.2))
+    if not parts:
+        progress(1)
+        return replace(scene, actors=None)
+    if not recipe.tracks:
+        parts = [replace(part, motions=part.motions[[part.frame] * len(stage)]) for part in parts]
+
+    with learning():
+        footage, alone = Footage(scene, effort.pixels, device), round((1 - TOGETHER) * steps)
+        most = round(1.2 * sum(len(part.surfels) for part in parts))
+        surfels = Surfels(parts, footage.cameras, device, alone, most, recipe.refinement)
+        objective = Objective(surfels, scene.gaussians, footage, recipe.normals, portion(progress, 0.2, 0.23))
+        learners: list[Learner] = [_Stretch(surfels, 0, 1 - TOGETHER)]
+        optimise(objective.alone, learners, len(footage), alone, portion(progress, 0.23, 0.65))
+
+        background = Cloud(scene.gaussians, device, steps - alone, len(scene.gaussians), rates=SETTLING)
+        learners = [_Stretch(surfels, 1 - TOGETHER, 1), background]
+        optimise(
+            lambda view, _: objective.together(view, background),
+            learners,
+            len(footage),
+            steps - alone,
+            portion(progress, 0.65, 1),
+        )
+        return replace(scene, gaussians=background.result(), actors=surfels.result())
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """A learner for which one loop is only a stretch of the whole fit."""
+
+    learner: Learner
+    start: float
+    end: float
+
+    def step(self, done: float) -> None:
+        self.learner.step(self.start + done * (self.end - self.start))

@@ -1,0 +1,145 @@
+"""What a step of the 4D fit lowers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool2d, normalize
+
+from ...cameras import Cameras
+from ...progress import Progress, each
+from ...render import Picture, draw
+from ...scene import Gaussians
+from ...splatting import joined
+from ..cloud import Cloud
+from ..footage import Footage, Frame
+from ..loop import owned
+from ..losses import colour_loss, depth_loss
+from .shells import MEASURED
+from .surfels import Surfels
+
+MASK_WEIGHT = 0.02
+DEPTH_WEIGHT = 0.1
+ORDER_WEIGHT = 0.1
+NORMAL_WEIGHT = 0.02
+STRAIN_WEIGHT = 0.003
+JERK_WEIGHT = 0.0005
+NORMALS_FROM = 0.2  # shares of the fit
+REFINED_FROM = 0.5
+SOFTNESS = 0.015  # the share of its depth over which an actor sinks into the background
+MARGIN = 8  # pixels round the actors
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a frame that holds the actors."""
+
+    camera: Cameras
+    frame: Frame
+    backdrop: Tensor  # [h, w, 3]
+    backdrop_nearness: Tensor  # [h, w], 1 / depth, and 0 in a hole
+
+
+class Objective:
+    """Actors are drawn alone, in a window, over a background that was drawn once. Only `together` draws it all."""
+
+    def __init__(
+        self, surfels: Surfels, background: Gaussians, footage: Footage, normals: bool, progress: Progress
+    ) -> None:
+        self.surfels, self.footage, self.normal_weight = surfels, footage, NORMAL_WEIGHT * normals
+        device, cameras = footage.images.device, footage.cameras
+        self.cameras = replace(
+            cameras,
+            world_to_camera=owned(cameras.world_to_camera, device),
+            intrinsics=owned(cameras.intrinsics, device),
+        )
+        self.area = max(float(footage.maps[:, 2].mean()), 0.002) * cameras.width * cameras.height  # of what moves
+        self.backdrops = []
+        with torch.no_grad():
+            background = background.to(device)
+            for view in each(range(len(footage)), progress):
+                picture = draw(background, self.cameras[view])
+                nearness = torch.where(picture.alpha > 0.5, 1 / picture.depth, 0)
+                self.backdrops.append(torch.dstack([picture.channels, nearness]).half())
+
+    def alone(self, view: int, done: float) -> Tensor:
+        surfels, refined, loss = self._posed(view)
+        window = self._window(view, surfels)
+        picture = draw(surfels, window.camera, surfels=True, normals=True)
+        self.surfels.cloud.watch(picture)
+        error = self._surface(picture, window, done >= NORMALS_FROM) + _colours(picture, window)
+        if done >= REFINED_FROM:
+            error = error + _colours(draw(refined, window.camera), window)
+        return loss + error * picture.alpha.numel() / self.area
+
+    def together(self, view: int, background: Cloud) -> Tensor:
+        """The refined actors among the background's splats, which is how the scene will be seen."""
+        surfels, refined, loss = self._posed(view)
+        window, frame = self._window(view, surfels), self.footage[view]
+        picture = draw(surfels, window.camera, surfels=True, normals=True)
+        whole = draw(joined(background.gaussians(), refined), self.cameras[view])
+        error = colour_loss(whole.channels, frame.colour, torch.ones_like(whole.alpha))
+        error = error + DEPTH_WEIGHT * depth_loss(whole.depth, frame.depth, frame.still * frame.confidence)
+        surface = self._surface(picture, window, True) + _colours(picture, window)
+        return loss + (error * whole.alpha.numel() + surface * picture.alpha.numel()) / self.area
+
+    def _posed(self, view: int) -> tuple[Gaussians, Gaussians, Tensor]:
+        """Both branches in one frame, and the cost of the motion."""
+        warp = self.surfels.warp
+        motions = warp.motions()
+        cost = STRAIN_WEIGHT * warp.strain(motions[view]) + JERK_WEIGHT * warp.jerk(motions)
+        return *self.surfels.posed(motions[view]), cost
+
+    def _surface(self, picture: Picture, window: Window, normals: bool) -> Tensor:
+        """The surfels fill the mask, lie at any measured depth and before what they hide, and face as they lie."""
+        frame, cover = window.frame, picture.alpha.detach()
+        loss = MASK_WEIGHT * (_shown(picture, window) - frame.moving).square().mean()
+        measured = cover * frame.moving * frame.confidence * (frame.confidence >= MEASURED)
+        loss = loss + DEPTH_WEIGHT * depth_loss(picture.depth, frame.depth, measured)
+        sunk = (picture.depth * window.backdrop_nearness - 1 + 2 * SOFTNESS).clamp(0, 0.3)
+        loss = loss + ORDER_WEIGHT * (cover * frame.moving * sunk).mean()
+        return loss + self.normal_weight * normal_loss(picture, window.camera) if normals else loss
+
+    @torch.no_grad()
+    def _window(self, view: int, surfels: Gaussians) -> Window:
+        camera, frame = self.cameras[view], self.footage[view]
+        (pixels,), (depth,) = camera.project(surfels.means)
+        size = pixels.new_tensor([camera.width, camera.height])
+        inside = pixels[(depth > 0) & ((pixels > 0) & (pixels < size)).all(1)]
+        low, high = inside.aminmax(dim=0) if len(inside) else (size / 2, size / 2)
+        (left, top), (right, bottom) = (
+            (low - MARGIN).clamp_min(0).int().tolist(),
+            (high + MARGIN).minimum(size).int().tolist(),
+        )
+        intrinsics = camera.intrinsics - size.new_tensor([[0, 0, left], [0, 0, top], [0, 0, 0]])
+        box = slice(top, bottom), slice(left, right)
+        backdrop = self.backdrops[view][box].float()
+        return Window(
+            Cameras(camera.world_to_camera, intrinsics, right - left, bottom - top),
+            Frame(*(maps[box] for maps in vars(frame).values())),
+            backdrop[..., :3],
+            backdrop[..., 3],
+        )
+
+
+def normal_loss(picture: Picture, camera: Cameras) -> Tensor:
+    """The warped-state normal loss: the sum of w (1 - n . N) along each ray, where N is the normal of the depth."""
+    assert picture.normals is not None
+    points, inner = camera.unproject(picture.depth[None])[0], (slice(1, -1), slice(1, -1))
+    across, down = points[1:-1, 2:] - points[1:-1, :-2], points[2:, 1:-1] - points[:-2, 1:-1]
+    surface = normalize(torch.linalg.cross(down, across), dim=2, eps=1e-10)
+    solid = max_pool2d(-picture.alpha.detach()[None], 3, 1)[0] < -0.5  # at an outline, the depth has no slope
+    return (solid * (picture.alpha[inner].detach() - (picture.normals[inner] * surface).sum(2))).mean()
+
+
+def _shown(picture: Picture, window: Window) -> Tensor:
+    """The actors' alpha [h, w], less what the background hides. It is soft, so that the order can be learnt."""
+    return picture.alpha * ((1 - picture.depth * window.backdrop_nearness) / SOFTNESS).sigmoid()
+
+
+def _colours(picture: Picture, window: Window) -> Tensor:
+    colours = picture.channels / picture.alpha.clamp_min(1e-4)[..., None]
+    drawn = window.backdrop.lerp(colours, _shown(picture, window)[..., None])
+    return colour_loss(drawn, window.frame.colour, torch.ones_like(picture.alpha))

@@ -1,0 +1,65 @@
+"""Dynamic Gaussian surfels while they are being fitted, with the refined branch that becomes the result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from ...cameras import Cameras
+from ...scene import Actors, Gaussians
+from ...skinning import Motions, blend, carried, product
+from ...splatting import joined
+from ..cloud import Cloud, Rates
+from ..loop import owned
+from .parts import Part
+from .tracks import quaternions
+from .warp import Warp
+
+RATES = Rates(means=0.03, scales=0.02, quats=0.02, opacities=0.05, colours=0.01)
+THIN = 0.1  # a surfel's thickness as a Gaussian, in its narrower side
+
+
+class Surfels:
+    """A `Learner`. Both branches share centres, colours, opacities and the warp."""
+
+    def __init__(
+        self, parts: Sequence[Part], cameras: Cameras, device: torch.device, steps: int, most: int, refined: bool
+    ) -> None:
+        self.warp = Warp(parts, cameras, device)
+        start = joined(*(part.surfels for part in parts))
+        bones = [
+            part.bones.nearest(part.surfels.means) + first for part, first in zip(parts, self.warp.firsts, strict=True)
+        ]
+        nothing = torch.zeros(len(start), 3)
+        extras = {
+            "bones": (torch.cat(bones), 0.0),
+            "turns": (nothing, RATES.quats * refined),
+            "swellings": (nothing, 2 * RATES.scales * refined),
+        }
+        self.cloud = Cloud(start, device, steps, most, rates=RATES, extras=extras)
+
+    def posed(self, pose: Motions) -> tuple[Gaussians, Gaussians]:
+        """The surfels and the refined Gaussians, carried by the B bones' motions."""
+        bones, surfels = self.cloud.params["bones"], self.cloud.gaussians()
+        surfels = carried(surfels, blend(pose, bones, self.warp.bones().weights(surfels.means.detach(), bones)))
+        return surfels, self._refined(surfels)
+
+    @torch.no_grad()
+    def result(self) -> Actors:
+        rest, motions, bones = self._refined(self.cloud.gaussians()), self.warp.motions(), self.cloud.params["bones"]
+        weights, order = self.warp.bones().weights(rest.means, bones).sort(descending=True)
+        cpu = torch.device("cpu")
+        tables = (owned(table, cpu) for table in (bones.gather(1, order), weights, motions.wxyz, motions.translations))
+        return Actors(Gaussians(*(owned(part, cpu) for part in vars(rest).values())), *tables)
+
+    def step(self, done: float) -> None:
+        self.cloud.step(done)
+        self.warp.step(done)
+
+    def _refined(self, surfels: Gaussians) -> Gaussians:
+        """Each surfel with a turn and a change of scale of its own, the same at all times, and so with a thickness."""
+        sides = surfels.scales[:, :2]
+        scales = torch.cat([sides, THIN * sides.amin(1, keepdim=True)], 1) * self.cloud.params["swellings"].exp()
+        return replace(surfels, scales=scales, wxyz=product(surfels.wxyz, quaternions(self.cloud.params["turns"])))
