@@ -13,6 +13,7 @@ OTHER_COLOUR = 0.1
 WITNESSES = 12  # the views that check each view
 RETREATS = (1.08, 1.2, 1.5, 2.0, 3.0, 5.0)  # the multiples of its depth at which a floater may be hidden
 CLEARANCE = 0.7  # the empty space round each camera, as a share of the depth of the nearest things that it sees
+OUTVOTED = 6  # the weight of views against a fitted Gaussian, beyond that for it, which removes it
 TRUSTED = 0.1  # the least confidence of a sound pixel
 
 
@@ -53,7 +54,7 @@ def floating(
     cameras = cameras.resized(*depth.shape[:0:-1])
     evidence, _, clearances = _evidence(colours, depth, confidence)
     votes = sum(_votes(points, tints, cameras[view], evidence[view]) for view in range(len(depth)))
-    return (votes < -len(depth)) | (torch.cdist(points, cameras.centres) < clearances / 2).any(1)
+    return (votes < -OUTVOTED) | (torch.cdist(points, cameras.centres) < clearances / 2).any(1)
 
 
 def _evidence(colours: Tensor, depth: Tensor, confidence: Tensor) -> tuple[Tensor, Tensor, Tensor]:

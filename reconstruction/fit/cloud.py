@@ -26,10 +26,10 @@ FAINT = 0.02  # the opacity under which a Gaussian is pruned
 class Rates:
     """Learning rates, under gsplat's names."""
 
-    means: float = 0.06  # in each Gaussian's own size, so that far and near ones learn alike
-    scales: float = 0.04  # of their logs
+    means: float = 0.15  # in each Gaussian's own size, so that far and near ones learn alike
+    scales: float = 0.08  # of their logs
     quats: float = 0.02
-    opacities: float = 0.1  # of their logits
+    opacities: float = 0.3  # of their logits
     colours: float = 0.01
 
 
@@ -45,14 +45,20 @@ class Cloud:
         *,
         rates: Rates = Rates(),
         extras: Mapping[str, tuple[Tensor, float]] | None = None,
+        thinnest: Tensor | None = None,
     ) -> None:
-        """It grows towards `most` Gaussians. `extras` are further rows [G, ...], each with a rate; 0 fixes it."""
+        """It grows towards `most` Gaussians, and keeps the scales of each over `thinnest` [G].
+
+        `extras` are further rows [G, ...], each with a learning rate; 0 fixes it.
+        """
+        floors = torch.zeros_like(start.opacities) if thinnest is None else thinnest
         rows = {
             "means": (start.means, rates.means),
             "scales": (start.scales.clamp_min(1e-8).log(), rates.scales),
             "quats": (start.wxyz, rates.quats),
             "opacities": (start.opacities.logit(1e-3), rates.opacities),
             "colours": (start.colours, rates.colours),
+            "floors": (floors.clamp_min(1e-8).log()[:, None], 0),
             **(extras or {}),
         }
         self.params = {name: nn.Parameter(owned(values, device), rate > 0) for name, (values, rate) in rows.items()}
@@ -98,6 +104,7 @@ class Cloud:
             adam.step(done)
         means.copy_(before.lerp_(means, self.params["scales"].amax(1, keepdim=True).exp()))
         self.params["colours"].clamp_(0, 1)
+        self.params["scales"].clamp_(min=self.params["floors"])
         self.steps_taken += 1
         picture, self.watched = self.watched, None
         if picture is not None and picture.splats.centre.grad is not None and len(self):

@@ -16,12 +16,14 @@ from .cloud import Cloud
 from .footage import Footage
 from .loop import learning, optimise
 from .losses import colour_loss, depth_loss
-from .merging import merged
+from .merging import merged, pixel_sizes
 from .rig import Rig
 
 DEPTH_WEIGHT = 0.05
 COVER_WEIGHT = 0.05
 SWEEP = 0.3  # the share of the fit after which floaters go, early enough for their holes to heal
+THINNEST = 0.25  # in pixels: a thinner Gaussian would hide in the renderer's blur, and show as a needle from nearer
+BROADEST = 4  # the most views' worth of Gaussians in a scene
 START_SHARE = 0.7  # of the Gaussians, those that the fit starts with
 
 
@@ -31,15 +33,23 @@ class Effort:
 
     steps: int
     pixels: int  # the most in a frame
-    gaussians: int
+    gaussians: int  # the most in a view
 
 
 def default_effort(scene: Scene, device: torch.device) -> Effort:
     """A CPU takes fewer steps on larger frames, so that no fit lasts much over two minutes."""
     pixels = min(scene.cameras.width * scene.cameras.height, 420_000 if device.type == "cpu" else 2_100_000)
     if device.type == "cpu":
-        return Effort(min(500, max(150, 40_000_000 // pixels)), pixels, round(100 * pixels**0.5))
-    return Effort(1500, pixels, round(500 * pixels**0.5))
+        return Effort(min(400, max(150, 40_000_000 // pixels)), pixels, round(min(0.6 * pixels, 200 * pixels**0.5)))
+    return Effort(1500, pixels, round(min(pixels, 500 * pixels**0.5)))
+
+
+def breadth(scene: Scene) -> float:
+    """How many times more Gaussians the scene has than a view takes in."""
+    cameras, means = scene.cameras[evenly(len(scene.cameras), WITNESSES)], scene.gaussians.means
+    pixels, depth = cameras.project(means[:: 1 + len(means) // 10_000])
+    inside = (depth > 0) & ((pixels > 0) & (pixels < torch.tensor([cameras.width, cameras.height]))).all(2)
+    return 1 / max(float(inside.float().mean()), 1 / BROADEST)
 
 
 def fit_splats(scene: Scene, device: torch.device, steps: int | None = None, progress: Progress = silent) -> Scene:
@@ -52,10 +62,9 @@ def fit_splats(scene: Scene, device: torch.device, steps: int | None = None, pro
         raise SteerXError("The scene has no still splats to fit.")
     with learning():
         footage = Footage(scene, effort.pixels, device)
-        start = merged(
-            scene.gaussians, footage.cameras, round(START_SHARE * effort.gaussians), portion(progress, 0, 0.03)
-        )
-        cloud = Cloud(start, device, steps, effort.gaussians)
+        most = round(effort.gaussians * breadth(scene))
+        start = merged(scene.gaussians, footage.cameras, round(START_SHARE * most), portion(progress, 0, 0.03))
+        cloud = Cloud(start, device, steps, most, thinnest=THINNEST * pixel_sizes(start.means, footage.cameras))
         rig = Rig(footage.cameras, float(scene.depth.median()), device, travels=scene.depth_measured)
 
         def loss(view: int, done: float) -> Tensor:
