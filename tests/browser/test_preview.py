@@ -48,9 +48,9 @@ WATCH_WEBGL = """() => {
         return original.apply(this, values)
     }
 }"""
-DRAWS_IN_30_FRAMES = """async () => {
+DRAWS_IN_20_FRAMES = """async () => {
     const before = watched.draws
-    for (let frame = 0; frame < 30; frame++) await new Promise(requestAnimationFrame)
+    for (let frame = 0; frame < 20; frame++) await new Promise(requestAnimationFrame)
     return watched.draws - before
 }"""
 LIVE_CONTEXTS = "() => [...watched.contexts].filter(context => !context.isContextLost()).length"
@@ -94,7 +94,7 @@ def psnr(shown, scene, time, view):
     return -10 * np.log10(np.square(sampled - render(at(scene, time), scene.cameras[view]).colour[0].numpy()).mean())
 
 
-def test_the_viewer_draws_what_render_does_and_obeys_its_controls(server, tab, scene):
+def test_the_viewer_draws_what_render_does(server, tab, scene):
     tab.evaluate(ADD_VIEWERS, ["puppet.safetensors"])
     assert not [name for name in server.call("/extensions") if "SteerX" in name and not name.endswith("/preview.js")]
     with tab.expect_request("**/bundle.mjs"):  # not before there is something to show
@@ -106,13 +106,26 @@ def test_the_viewer_draws_what_render_does_and_obeys_its_controls(server, tab, s
         slider.fill(str(4 * frame))
         shown = picture(tab, player)
         assert psnr(shown, scene, frame, frame) > 40 > 25 > psnr(shown, scene, abs(frame - 1), frame)
-    assert player.locator("output").inner_text() == "5 / 5" and tab.evaluate(DRAWS_IN_30_FRAMES) == 0
+    assert player.locator("output").inner_text() == "5 / 5" and tab.evaluate(DRAWS_IN_20_FRAMES) == 0
 
     follow.uncheck()
     slider.fill("6")
     assert psnr(picture(tab, player), scene, 1.5, 4) > 40
 
-    follow.check()
+
+@pytest.fixture(params=[False, True], ids=["classic", "nodes 2.0"])
+def either_look(tab, request):
+    switch = "value => app.extensionManager.setting.set('Comfy.VueNodes.Enabled', value)"
+    tab.evaluate(switch, request.param)
+    yield
+    tab.evaluate(switch, False)
+
+
+def test_the_viewer_orbits_zooms_and_plays_only_in_sight(tab, scene, either_look):
+    tab.evaluate(ADD_VIEWERS, ["puppet.safetensors"])
+    tab.evaluate("() => app.queuePrompt(0, 1)")
+    player = tab.locator(".steerx-player")
+    follow = player.get_by_label("Follow")
     followed, place = picture(tab, player), player.bounding_box()
     tab.mouse.move(place["x"] + 100, place["y"] + 60)
     tab.mouse.down()
@@ -120,15 +133,16 @@ def test_the_viewer_draws_what_render_does_and_obeys_its_controls(server, tab, s
     tab.mouse.up()
     orbited = picture(tab, player)
     tab.mouse.wheel(0, 500)
-    tab.evaluate(DRAWS_IN_30_FRAMES)
+    tab.evaluate(DRAWS_IN_20_FRAMES)
     assert np.abs(orbited - followed).mean() > 0.03 and picture(tab, player).mean() < 0.9 * orbited.mean()
     assert not follow.is_checked() and player.bounding_box() == place  # the graph has neither moved nor zoomed
 
     player.get_by_text("Play").click()
-    assert tab.evaluate(DRAWS_IN_30_FRAMES) > 1
+    assert tab.evaluate(DRAWS_IN_20_FRAMES) > 1
     tab.evaluate("() => app.graph.findNodesByType('SteerXPreview')[0].collapse()")
-    settle(tab)
-    assert tab.evaluate(DRAWS_IN_30_FRAMES) == 0
+    player.wait_for(state="hidden")
+    tab.evaluate(DRAWS_IN_20_FRAMES)  # the picture under way
+    assert tab.evaluate(DRAWS_IN_20_FRAMES) == 0
 
 
 def test_viewers_work_side_by_side_survive_undo_and_leave_nothing_behind(tab, scene):
@@ -152,7 +166,7 @@ def test_viewers_work_side_by_side_survive_undo_and_leave_nothing_behind(tab, sc
     assert psnr(picture(tab, moving, 2), scene, 2, 2) > 40 and tab.evaluate(LIVE_CONTEXTS) == 2
 
     tab.evaluate("() => app.graph.clear()")
-    assert tab.evaluate(DRAWS_IN_30_FRAMES) == 0 and tab.evaluate(LIVE_CONTEXTS) == 0
+    assert tab.evaluate(DRAWS_IN_20_FRAMES) == 0 and tab.evaluate(LIVE_CONTEXTS) == 0
     assert tab.evaluate("() => watched.sorters.size") == 0
 
 

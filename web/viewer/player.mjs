@@ -58,12 +58,9 @@ export class Player {
     time.oninput = () => seek(false);
     follow.onchange = () => this.#redraw();
 
-    // In Nodes 2.0 the wheel goes to the graph unless a focused widget claims it, and a drag moves the node.
+    // In Nodes 2.0 the wheel goes to the graph unless a focused widget claims it.
     this.element.dataset.captureWheel = "true";
-    this.element.onpointerdown = (event) => {
-      event.stopPropagation();
-      this.element.focus({ preventScroll: true });
-    };
+    this.element.onpointerdown = () => this.element.focus({ preventScroll: true });
     this.element.oncontextmenu = (event) => event.stopPropagation();
   }
 
