@@ -1,4 +1,4 @@
-"""The built-in reconstructor's cameras beside COLMAP's, in accuracy and in time, on clips with known cameras."""
+"""The built-in reconstructor's cameras beside COLMAP's, in accuracy and in time, and its masks against true ones."""
 
 import argparse
 import json
@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,16 @@ import pycolmap
 import torch
 from torch import Tensor
 
+from ..demo.tracer import traced_clip
 from ..reconstruction.builtin import BuiltinReconstructor
 from ..reconstruction.builtin.survey import survey_clip
-from ..reconstruction.clips import read_image
+from ..reconstruction.clips import read_clip, read_image
+from ..reconstruction.masked import given_masks
 from ..reconstruction.paths import path_error
+from ..reconstruction.scene import Scene
 
 SETS = {"redkitchen": 49, "fox": 23}  # and how many of their first frames are one smooth shot
+SEEDS = (100, 101, 102)  # of the ray-traced rooms; no setting was chosen on these
 
 
 @dataclass(frozen=True)
@@ -63,10 +68,24 @@ METHODS: dict[str, Callable[[Shot], Tensor]] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help=f"the folder that holds {' and '.join(SETS)}")
-    data = parser.parse_args().data
+def overlap(scene: Scene, truth: Tensor) -> float:
+    """Intersection over union, through the whole clip, of a scene's masks and true ones [N, H, W]."""
+    assert scene.moving is not None
+    truth = given_masks(truth, scene.images, range(len(truth)), scene.moving.shape[2], scene.moving.shape[1])
+    return float((scene.moving & truth).sum() / (scene.moving | truth).sum())
+
+
+def masked_share(scene: Scene) -> float:
+    assert scene.moving is not None
+    return float(scene.moving.float().mean())
+
+
+def bmx_overlap(data: Path) -> float:
+    frames, masks = (read_clip(data / "bmx-trees" / part).frames for part in ("images", "masks"))
+    return overlap(BuiltinReconstructor()(frames), masks[..., 0] > masks.max() / 2)
+
+
+def beside_colmap(data: Path) -> None:
     pycolmap.logging.minloglevel = int(pycolmap.logging.ERROR)
     print("| Clip | Method | Path error | Seconds | CPU seconds |\n|---|---|---|---|---|")
     for name, count in SETS.items():
@@ -76,6 +95,41 @@ def main() -> None:
             error = path_error(estimate(shot), shot.centres)
             wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
             print(f"| {name} | {method} | {error:.3%} | {wall:.1f} | {cpu:.1f} |", flush=True)
+
+
+def real_masks(data: Path) -> None:
+    print(f"bmx-trees: IoU {bmx_overlap(data):.2f}", flush=True)
+    for name, count in SETS.items():
+        print(f"{name}: {masked_share(BuiltinReconstructor()(load_shot(data / name, count).read())):.2%} masked")
+
+
+def traced_rooms() -> None:
+    print("| Move | Seed | Path error | Masked | With the ball: path error | IoU | The ball's depth error |")
+    print("|---" * 7 + "|")
+    for move, seed in product(("orbit", "slide", "forward"), SEEDS):
+        room, flight = (traced_clip(move, seed, ball=ball) for ball in (False, True))
+        still, scene = (BuiltinReconstructor()(clip.frames) for clip in (room, flight))
+        errors = [path_error(lifted.cameras.centres, room.cameras.centres) for lifted in (still, scene)]
+        ratios = scene.depth / flight.depth
+        miss = (ratios / ratios.median() - 1)[flight.moving].abs().median()
+        print(
+            f"| {move} | {seed} | {errors[0]:.2%} | {masked_share(still):.2%} | {errors[1]:.2%} "
+            f"| {overlap(scene, flight.moving):.2f} | {miss:.0%} |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["colmap", "masks", "traced"])
+    parser.add_argument("data", type=Path, nargs="?", help=f"the folder that holds bmx-trees, {' and '.join(SETS)}")
+    arguments = parser.parse_args()
+    if arguments.part == "traced":
+        traced_rooms()
+    elif arguments.data is None:
+        parser.error(f"{arguments.part} needs the data folder")
+    else:
+        (beside_colmap if arguments.part == "colmap" else real_masks)(arguments.data)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from .stereo import View
 SAMPLES = 6  # frames that are searched before all are
 LEAST_PROOF = 4e-4  # the share of a frame that must plainly move
 STIFFNESS = 5.0  # the cost of a pixel of outline where the picture has no edge
-PROVEN = 0.25  # pixels of proof for each pixel of a subject's outline
+PROVEN = 0.1  # pixels of proof for each pixel of a subject's outline
 SHADES, HUES = 12, 40  # the colour table is SHADES x HUES x HUES, in Lab
 ROUNDS = 3
 SUNKEN = 0.2  # of the nearness above and below it, under which a region may be a followed subject

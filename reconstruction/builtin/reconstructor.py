@@ -71,7 +71,7 @@ class BuiltinReconstructor:
         images = as_bytes(frames)
         still, moving = self._separated(images, portion(progress, 0, 0.8))
         scene = _still_scene(images, still, torch.from_numpy(moving), portion(progress, 0.8, 0.97))
-        check_likeness(scene)
+        check_likeness(scene, still.survey.rigid_share)
         if moving.any():
             subjects = find_subjects(moving)
             depth = subject_depth(subjects, scene.depth.numpy(), scene.cameras, scene.depth_measured)
@@ -89,17 +89,22 @@ class BuiltinReconstructor:
             raise SteerXError(ALL_MOVING)
         may_travel = camera_travels(images, portion(progress, 0, 0.04))
         tracks = track_clip(images, portion(progress, 0.04, 0.2))
-        survey = survey_tracks(tracks.outside(widened(moving)), images, may_travel, portion(progress, 0.2, 0.35))
-        still = self._still(images, survey, moving, portion(progress, 0.35, 0.78))
+
+        def measured(masks: np.ndarray, progress: Progress) -> Still:
+            survey, surveying = None, portion(progress, 0, 0.25)
+            if masks.any():
+                with suppress(SteerXError):  # too few corners may be left
+                    survey = survey_tracks(tracks.outside(widened(masks)), images, may_travel, lambda _: surveying(0))
+            survey = survey or survey_tracks(tracks, images, may_travel, surveying)
+            return self._still(images, survey, masks, portion(progress, 0.25, 1))
+
+        still = measured(moving, portion(progress, 0.2, 0.78))
         if not self.find_motion:
             return still, moving
         found = find_masks(*still.for_masks(images), portion(progress, 0.78, 0.88))
         if not found.any():
             return still, moving
-        rough = moving | resized(found, *size)
-        with suppress(SteerXError):  # too few corners may be left
-            survey = survey_tracks(tracks.outside(widened(rough)), images, may_travel, portion(progress, 0.88, 0.9))
-        still = self._still(images, survey, rough, portion(progress, 0.9, 0.98))
+        still = measured(moving | resized(found, *size), portion(progress, 0.88, 0.98))
         return still, moving | resized(trim_masks(*still.for_masks(images), found, portion(progress, 0.98, 1)), *size)
 
     def _still(self, frames: Tensor, survey: Survey, moving: np.ndarray | None, progress: Progress) -> Still:

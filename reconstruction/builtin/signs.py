@@ -18,6 +18,7 @@ OTHER_COLOUR = 16  # grey levels
 SHADOW = 0.12  # the share of such a change that still counts
 FLOOR = 0.6  # pixels: a smaller disagreement is never motion
 SLACK = 0.06  # the share of the rigid flow that a wrong camera may explain
+NEAREST = 8  # how many times nearer than the usual depth a still thing may be, where stereo has missed it
 SHARPER = 5  # grey levels by which the flow must explain the detail better than a still scene does
 SQUARE = np.ones((3, 3), np.uint8)
 
@@ -98,7 +99,7 @@ def _flow_signs(
 
     slope = (nearer - rigid) / 0.01
     change = ((found - rigid) * slope).sum((0, 1)) / ((slope**2).sum((0, 1)) + 0.01)
-    best = rigid + change.clip(least - nearness, 2 * flat + nearness) * slope  # at the depth that fits both flows
+    best = rigid + change.clip(least - nearness, NEAREST * flat) * slope  # at the depth that fits both flows
     misses = np.linalg.norm(found - best, axis=1).min(0)
     inside = ((rigid > 1) & (rigid < np.array([width - 2, height - 2])[:, None, None])).all((0, 1))
     noise = max(FLOOR, 6 * float(np.quantile(misses[::4, ::4], 0.25)))

@@ -6,13 +6,14 @@ from functools import cache
 import pytest
 import roma
 import torch
+from torch.nn.functional import affine_grid, grid_sample
 
 from comfyui_steerx.benchmarks.cameras import load_shot
 from comfyui_steerx.demo.tracer import traced_clip
 from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor
 from comfyui_steerx.reconstruction.builtin.survey import survey_clip
 from comfyui_steerx.reconstruction.clips import read_clip
-from comfyui_steerx.reconstruction.errors import NoParallaxError, SteerXError
+from comfyui_steerx.reconstruction.errors import NoParallaxError, SteerXError, TooDynamicError
 from comfyui_steerx.reconstruction.frames import as_bytes
 from comfyui_steerx.reconstruction.paths import path_error
 from comfyui_steerx.reconstruction.render import render
@@ -147,9 +148,32 @@ def test_a_flying_ball_does_not_move_the_cameras():
 
 
 @pytest.mark.parametrize("move", ["static", "pan"])
-def test_a_camera_that_does_not_travel_is_refused(move):
+def test_a_camera_that_does_not_travel_gives_a_picture_but_no_measurement(move):
+    clip, scene, frames = traced(move, 0), lifted(move), [0, 6, 16]
+    assert not scene.depth_measured and not scene.confidence.any() and not scene.moving.any()
+    assert scene.cameras.centres.std(0).max() < 1e-4
+    turns = [views.world_to_camera[[0, -1], :3, :3] for views in (scene.cameras, clip.cameras)]
+    assert roma.rotmat_geodesic_distance(*(last @ first.T for first, last in turns)) < 0.015
+    assert psnr(render(scene.gaussians, scene.cameras[frames]).colour, clip.frames[frames]) > 30
     with pytest.raises(NoParallaxError):
-        BuiltinReconstructor()(traced(move, 0).frames)
+        BuiltinReconstructor().measure(clip.frames, frames)
+
+
+def test_a_zoom_changes_the_focal_length():
+    picture, zooms = traced("orbit", 0).frames[8].permute(2, 0, 1).expand(9, -1, -1, -1), torch.linspace(1, 1.4, 9)
+    grid = affine_grid(torch.eye(2, 3) / zooms[:, None, None], list(picture.shape), align_corners=False)
+    frames = grid_sample(picture, grid, align_corners=False).permute(0, 2, 3, 1)
+    scene = BuiltinReconstructor()(frames)
+    focals = scene.cameras.intrinsics[:, 0, 0]
+    assert not scene.depth_measured and not scene.moving.any()
+    torch.testing.assert_close(focals / focals[0], zooms, rtol=0.01, atol=0)
+    assert psnr(render(scene.gaussians, scene.cameras[[0, 8]]).colour, frames[[0, 8]]) > 30
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_nothing_moves_in_a_still_room(move):
+    scene = lifted(move)
+    assert scene.depth_measured and not scene.moving.any() and scene.actors is None
 
 
 def test_a_cut_is_named():
@@ -163,8 +187,8 @@ def test_a_cut_is_named():
     [
         (torch.zeros(2, 64, 64, 3), "at least 3 frames"),
         (torch.zeros(9, 8, 64, 3), "too small"),
-        (torch.zeros(9, 64, 64, 3), "no depth"),
-        (torch.rand(9, 64, 64, 3, generator=torch.Generator().manual_seed(0)), "no depth|cuts or jumps"),
+        (torch.zeros(9, 64, 64, 3), "too little texture"),
+        (torch.rand(9, 64, 64, 3, generator=torch.Generator().manual_seed(0)), "cuts or jumps"),
     ],
 )
 def test_hopeless_clips_name_their_cause(frames, cause):
@@ -180,7 +204,12 @@ def test_a_jump_past_repeating_wallpaper_is_refused_but_smaller_ones_are_bridged
         survey_clip(frames[25:])
 
 
-@pytest.mark.parametrize("name", ["anime_static_camera", "flat_sunset", "rotation_only_room", "deform_squish_puppy"])
-def test_generated_clips_with_no_still_scene_to_measure_are_refused(reference, name):
-    with pytest.raises(SteerXError):
-        BuiltinReconstructor(depth_size=128)(read_clip(reference / f"data/generated/{name}.mp4").frames)
+def test_a_generated_clip_in_which_nothing_stands_still_is_refused(reference):
+    with pytest.raises(TooDynamicError):
+        BuiltinReconstructor(depth_size=128)(read_clip(reference / "data/generated/deform_squish_puppy.mp4").frames)
+
+
+@pytest.mark.parametrize("name", ["anime_static_camera", "flat_sunset", "rotation_only_room"])
+def test_generated_clips_from_one_spot_have_no_depth_to_measure(reference, name):
+    with pytest.raises(NoParallaxError):
+        survey_clip(read_clip(reference / f"data/generated/{name}.mp4").frames)
