@@ -3,12 +3,16 @@
 import json
 from pathlib import Path
 
+import av
 import pytest
 from PIL import Image
+from safetensors.torch import save_file
 
 from comfyui_steerx import NODE_CLASS_MAPPINGS
 from comfyui_steerx.reconstruction.clips import read_clip
 from comfyui_steerx.reconstruction.export.scene_file import read_scene
+from comfyui_steerx.steering.models.loading import ROOMS
+from comfyui_steerx.tests.comfyui import tiny
 
 EXAMPLES = Path(__file__).parents[2] / "example_workflows"
 FRONTEND_ONLY = {"Note", "MarkdownNote", "Reroute", "PrimitiveNode"}
@@ -56,6 +60,20 @@ def saved(server, history, prefix):
     return server.base / "output" / entry["subfolder"] / entry["filename"]
 
 
+def run_small(server, prompt, loader, outputs, widgets):
+    """Run it with `loader`'s outputs in place of each listed kind of node's, and with other values in some widgets."""
+    for node in prompt.values():
+        node["inputs"] |= widgets.get(node["class_type"], {})
+        for name, link in node["inputs"].items():
+            if isinstance(link, list) and (slots := outputs.get(prompt[link[0]]["class_type"])):
+                node["inputs"][name] = ["small", slots[link[1]]]
+        if node["class_type"] == "LoraLoaderModelOnly":
+            tiny.write_lora(server.base / "models/loras" / node["inputs"]["lora_name"], width=256)
+    history = server.finished(server.call("/prompt", {"prompt": prompt | {"small": loader}})["prompt_id"])
+    assert history["status"]["status_str"] == "success", history["status"]["messages"][-1]
+    return history
+
+
 def test_the_pack_loads_with_its_examples_and_their_thumbnails(server):
     assert {name for name in server.call("/object_info") if name.startswith("SteerX")} == set(NODE_CLASS_MAPPINGS)
     names = server.call("/api/workflow_templates")["ComfyUI-SteerX"]
@@ -87,6 +105,45 @@ def test_an_example_runs_as_it_is(server, page, name):
     assert f"element vertex {len(scene.gaussians)}\n".encode() in (folder / "scene.ply").read_bytes()[:100]
     frames = json.loads((folder / "transforms.json").read_text())["frames"]
     assert len(frames) == 17 and all((folder / frame["file_path"]).is_file() for frame in frames)
+
+
+@pytest.mark.parametrize("name", ["wan_text_to_3d", "wan22_lightning_photo_to_splat"])
+def test_a_wan_example_makes_a_splat_with_rooms_for_its_checkpoints(server, page, name):
+    open_example(server, page, name)
+    prompt, size = prompt_of(page), {"width": 192, "height": 128, "length": 17}
+    for inputs in (node["inputs"] for node in prompt.values() if node["class_type"] == "UNETLoader"):
+        save_file(tiny.native_rooms(ROOMS), server.base / "models/diffusion_models" / inputs["unet_name"])
+    widgets = {
+        "CLIPTextEncode": {"text": "orbit left"}, "EmptyHunyuanLatentVideo": size, "WanImageToVideo": size,
+        "SteerXKSampler": {"particles": 2, "cfg": 1.0, "seed": 0} | ({"steps": 8} if "text" in name else {}),
+        "SteerXFitSplats": {"steps": 2},
+    }  # fmt: skip
+    rooms = {"class_type": "SteerXLoadVideoModel", "inputs": {"model": "rooms"}}
+    history = run_small(server, prompt, rooms, {"CLIPLoader": [1], "VAELoader": [2]}, widgets)
+    video = read_clip(saved(server, history, "video")).frames.float()
+    assert video.shape == (17, 128, 192, 3) and video.std() > 15
+    (folder,) = (Path(output["text"][0]) for output in history["outputs"].values() if "text" in output)
+    assert len(read_scene(folder / "scene.safetensors").gaussians) > 1000
+
+
+def test_the_ltx2_example_upscales_its_winner_and_keeps_the_sound(server, page):
+    open_example(server, page, "ltx2_stop_rerolling_seeds")
+    outputs = {
+        "CheckpointLoaderSimple": [0, 1, 2], "LTXAVTextEncoderLoader": [1], "LTXVAudioVAELoader": [3],
+        "LatentUpscaleModelLoader": [4],
+    }  # fmt: skip
+    widgets = {
+        "EmptyLTXVLatentVideo": {"width": 96, "height": 64, "length": 9},
+        "LTXVEmptyLatentAudio": {"frames_number": 9},
+        "ImageScale": {"width": 192, "height": 128},
+        "SteerXSamplerCustom": {"particles": 2},
+    }
+    history = run_small(server, prompt_of(page), {"class_type": "TinyLtx2", "inputs": {}}, outputs, widgets)
+    file = saved(server, history, "video")
+    frames = read_clip(file).frames.float()
+    assert frames.shape == (9, 128, 192, 3) and frames.std() > 5
+    with av.open(file) as container:
+        assert any(frame.to_ndarray().any() for frame in container.decode(audio=0))
 
 
 def test_the_browser_gets_progress_and_previews_and_can_cancel(server, page):
