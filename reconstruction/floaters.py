@@ -2,11 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool2d
+from torch.nn.functional import interpolate, max_pool2d
 
 from .cameras import Cameras
 from .frames import evenly
 from .progress import Progress, each
+from .scene import Gaussians, Scene
 
 SAME_SURFACE = 0.05  # the share by which two depths may differ
 OTHER_COLOUR = 0.1
@@ -47,14 +48,21 @@ def settle_floaters(
     return settled, (settled > depth) | (confidence < TRUSTED) | (depth > nearest * (1 + 2 * SAME_SURFACE))
 
 
-def floating(
-    points: Tensor, tints: Tensor, colours: Tensor, cameras: Cameras, depth: Tensor, confidence: Tensor
-) -> Tensor:
-    """Which of points [P, 3] of colours `tints` [P, 3] the views see straight through, or have against the lens."""
-    cameras = cameras.resized(*depth.shape[:0:-1])
-    evidence, _, clearances = _evidence(colours, depth, confidence)
-    votes = sum(_votes(points, tints, cameras[view], evidence[view]) for view in range(len(depth)))
-    return (votes < -OUTVOTED) | (torch.cdist(points, cameras.centres) < clearances / 2).any(1)
+def floating(gaussians: Gaussians, scene: Scene) -> Tensor:
+    """Which Gaussians [G] the scene's still pixels see straight through, or its cameras have against the lens."""
+    views, (height, width) = evenly(len(scene.images), WITNESSES), scene.depth.shape[1:]
+    colours = torch.cat(
+        [
+            interpolate(scene.images[view, None].permute(0, 3, 1, 2) / 255, (height, width), mode="area")
+            for view in views
+        ]
+    )
+    evidence, _, clearances = _evidence(colours.permute(0, 2, 3, 1), scene.depth[views], scene.confidence[views])
+    if scene.moving is not None:
+        evidence[..., -1] *= ~scene.moving[views].flatten(1)
+    cameras, points = scene.cameras[views].resized(width, height), gaussians.means
+    votes = sum(_votes(points, gaussians.colours, cameras[row], evidence[row]) for row in range(len(views)))
+    return (torch.cdist(points, cameras.centres) < clearances / 2).any(1) | (votes < -OUTVOTED)
 
 
 def _evidence(colours: Tensor, depth: Tensor, confidence: Tensor) -> tuple[Tensor, Tensor, Tensor]:

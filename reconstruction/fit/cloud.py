@@ -30,7 +30,7 @@ class Rates:
     scales: float = 0.08  # of their logs
     quats: float = 0.02
     opacities: float = 0.3  # of their logits
-    colours: float = 0.01
+    colours: float = 0.02
 
 
 class Cloud:

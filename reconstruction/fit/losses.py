@@ -10,8 +10,8 @@ WINDOW = 4  # SSIM is taken over squares of twice this side, this far apart
 
 def colour_loss(drawn: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
     """L1 and SSIM between images [H, W, 3]."""
-    error = (drawn - truth) * weights[..., None]
-    return (1 - STRUCTURE) * error.abs().mean() + STRUCTURE * (1 - similarity(truth + error, truth))
+    drawn, truth = drawn * weights[..., None], truth * weights[..., None]
+    return (1 - STRUCTURE) * (drawn - truth).abs().mean() + STRUCTURE * (1 - similarity(drawn, truth))
 
 
 def similarity(first: Tensor, second: Tensor) -> Tensor:

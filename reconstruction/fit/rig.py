@@ -9,7 +9,7 @@ from torch import Tensor
 from ..cameras import Cameras
 from .loop import Adam, owned
 
-RATE = 0.05  # in pixels of image motion
+RATE = 0.15  # in pixels of image motion
 START = 0.05  # the share of the fit in which the splats settle first
 
 

@@ -4,22 +4,21 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from ..errors import SteerXError
 from ..floaters import WITNESSES, floating
 from ..frames import evenly
 from ..progress import Progress, portion, silent
 from ..render import draw
-from ..scene import Gaussians, Scene
+from ..scene import Scene
 from .cloud import Cloud
 from .footage import Footage
-from .loop import learning, optimise
+from .loop import Learner, learning, optimise
 from .losses import colour_loss, depth_loss
 from .merging import merged, pixel_sizes
 from .rig import Rig
 
-DEPTH_WEIGHT = 0.05
+DEPTH_WEIGHT = 0.03
 COVER_WEIGHT = 0.05
 SWEEP = 0.3  # the share of the fit after which floaters go, early enough for their holes to heal
 THINNEST = 0.25  # in pixels: a thinner Gaussian would hide in the renderer's blur, and show as a needle from nearer
@@ -37,11 +36,12 @@ class Effort:
 
 
 def default_effort(scene: Scene, device: torch.device) -> Effort:
-    """A CPU takes fewer steps on larger frames, so that no fit lasts much over two minutes."""
+    """A CPU takes fewer steps on larger frames, and fewer Gaussians."""
     pixels = min(scene.cameras.width * scene.cameras.height, 420_000 if device.type == "cpu" else 2_100_000)
+    steps = min(max(300, 30 * len(scene.cameras)), 1500)
     if device.type == "cpu":
-        return Effort(min(400, max(150, 40_000_000 // pixels)), pixels, round(min(0.6 * pixels, 200 * pixels**0.5)))
-    return Effort(1500, pixels, round(min(pixels, 500 * pixels**0.5)))
+        return Effort(min(steps, max(150, 20_000_000 // pixels)), pixels, round(min(0.6 * pixels, 200 * pixels**0.5)))
+    return Effort(steps, pixels, round(min(pixels, 500 * pixels**0.5)))
 
 
 def breadth(scene: Scene) -> float:
@@ -66,10 +66,11 @@ def fit_splats(scene: Scene, device: torch.device, steps: int | None = None, pro
         start = merged(scene.gaussians, footage.cameras, round(START_SHARE * most), portion(progress, 0, 0.03))
         cloud = Cloud(start, device, steps, most, thinnest=THINNEST * pixel_sizes(start.means, footage.cameras))
         rig = Rig(footage.cameras, float(scene.depth.median()), device, travels=scene.depth_measured)
+        learners: list[Learner] = [cloud] if scene.actors else [cloud, rig]  # actors are fitted to these cameras
 
         def loss(view: int, done: float) -> Tensor:
             if cloud.steps_taken == round(SWEEP * steps) and scene.depth_measured:
-                cloud.remove(floaters_of(cloud.result(), scene).to(device))
+                cloud.remove(floating(cloud.result(), scene).to(device))
             frame, picture = footage[view], draw(cloud.gaussians(), rig[view])
             cloud.watch(picture)
             trust = frame.still * (frame.confidence if scene.depth_measured else 1)
@@ -79,13 +80,5 @@ def fit_splats(scene: Scene, device: torch.device, steps: int | None = None, pro
                 + COVER_WEIGHT * (frame.still * (1 - picture.alpha)).mean()
             )
 
-        optimise(loss, [cloud, rig], len(footage), steps, portion(progress, 0.03, 1))
+        optimise(loss, learners, len(footage), steps, portion(progress, 0.03, 1))
         return replace(scene, gaussians=cloud.result(), cameras=rig.result(scene.cameras.width, scene.cameras.height))
-
-
-def floaters_of(gaussians: Gaussians, scene: Scene) -> Tensor:
-    """Which Gaussians [G] the scene's depth maps see straight through."""
-    views = evenly(len(scene.images), WITNESSES)
-    colours = interpolate(scene.images[views].permute(0, 3, 1, 2) / 255, scene.depth.shape[1:], mode="area")
-    maps = colours.permute(0, 2, 3, 1), scene.cameras[views], scene.depth[views], scene.confidence[views]
-    return floating(gaussians.means, gaussians.colours, *maps)

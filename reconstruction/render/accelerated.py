@@ -17,6 +17,7 @@ from .projection import Splats
 BUILD = "gsplat_cuda"  # the name under which gsplat keeps what it has compiled
 TILE = 16
 CHUNK = 32  # channels in one pass; more would overflow a kernel's shared memory
+PROBES = [0.2, 0.1, 0.3], [2, 1, 0, 3, 0.01, 0.02]  # the forms of a Gaussian and of a surfel
 FARTHEST = 1 << 24  # a reach in pixels that int32 and float32 both hold
 
 
@@ -56,7 +57,7 @@ def available(device: torch.device) -> bool:
     if device.type != "cuda":
         return False
     try:
-        return _load_extension() and all(_agrees(form, device) for form in ([0.2, 0.1, 0.3], [2, 1, 0, 3, 0.01, 0.02]))
+        return _load_extension() and all(_agrees(form, device) for form in PROBES)
     except Exception as error:  # a build for another torch, gsplat or GPU can fail in any way
         logging.getLogger(__name__).warning("gsplat's build does not work here, so torch draws the splats: %s", error)
         return False
