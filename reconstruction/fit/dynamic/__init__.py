@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
@@ -13,12 +14,16 @@ from ..footage import Footage
 from ..loop import Learner, learning, optimise
 from ..splats import default_effort, fit_splats
 from .objective import Objective
+from .shadows import find_shadow
 from .stage import stage_of
 from .start import find_parts
-from .surfels import Surfels
+from .surfels import Surfels, troupe
 
 START_SIZE = 256  # the longest side at which parts are followed
 TOGETHER = 0.25  # the share of the steps in which the background is drawn and learns too
+GROWTH = 1.2  # of the number of surfels
+ACTING = Rates(means=0.03, scales=0.02, quats=0.02, opacities=0.05, colours=0.01)
+SHADING = Rates(means=0, scales=0, quats=0, opacities=0.03, colours=0)
 SETTLING = Rates(means=0.02, scales=0.02, quats=0.01, opacities=0.1, colours=0.01)
 
 
@@ -52,31 +57,30 @@ def fit_actors(
     with torch.no_grad():
         stage = stage_of(scene, START_SIZE, device, portion(progress, 0, 0.03))
         fineness = (effort.pixels / stage.moving[0].numel()) ** 0.5
-        parts = find_parts(stage, scene.images, fineness, effort.gaussians, recipe.bones, portion(progress, 0.03, 0.2))
+        parts = find_parts(stage, scene.images, fineness, effort.gaussians, recipe.bones, portion(progress, 0.03, 0.18))
     if not parts:
         progress(1)
         return replace(scene, actors=None)
+    shadow = find_shadow(stage, parts[0], portion(progress, 0.18, 0.2)) if recipe.shadows else None
     if not recipe.tracks:
-        parts = [replace(part, motions=part.motions[[part.frame] * len(stage)]) for part in parts]
+        parts = [part.resting() for part in parts]
 
     with learning():
-        footage, alone = Footage(scene, effort.pixels, device), round((1 - TOGETHER) * steps)
-        most = round(1.2 * sum(len(part.surfels) for part in parts))
-        surfels = Surfels(parts, footage.cameras, device, alone, most, recipe.refinement)
+        footage, last = Footage(scene, effort.pixels, device), round(TOGETHER * steps)
+        most = round(GROWTH * sum(len(part.surfels) for part in parts))
+        surfels = Surfels(parts, footage.cameras, device, steps - last, most, ACTING, recipe.refinement)
         objective = Objective(surfels, scene.gaussians, footage, recipe.normals, portion(progress, 0.2, 0.23))
         learners: list[Learner] = [_Stretch(surfels, 0, 1 - TOGETHER)]
-        optimise(objective.alone, learners, len(footage), alone, portion(progress, 0.23, 0.65))
+        optimise(objective.alone, learners, len(footage), steps - last, portion(progress, 0.23, 0.65))
 
-        background = Cloud(scene.gaussians, device, steps - alone, len(scene.gaussians), rates=SETTLING)
-        learners = [_Stretch(surfels, 1 - TOGETHER, 1), background]
-        optimise(
-            lambda view, _: objective.together(view, background),
-            learners,
-            len(footage),
-            steps - alone,
-            portion(progress, 0.65, 1),
-        )
-        return replace(scene, gaussians=background.result(), actors=surfels.result())
+        background = Cloud(scene.gaussians, device, last, 0, rates=SETTLING)
+        shadows = [Surfels([shadow], footage.cameras, device, last, 0, SHADING, False)] if shadow else []
+        learners = [_Stretch(surfels, 1 - TOGETHER, 1), background, *shadows]
+        together = partial(objective.together, background, shadows)
+        optimise(together, learners, len(footage), last, portion(progress, 0.65, 1))
+        actors = troupe([some.result() for some in (surfels, *shadows)])
+    progress(1)
+    return replace(scene, gaussians=background.result(), actors=actors)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -74,12 +75,13 @@ class Objective:
             error = error + _colours(draw(refined, window.camera), window)
         return loss + error * picture.alpha.numel() / self.area
 
-    def together(self, view: int, background: Cloud) -> Tensor:
+    def together(self, background: Cloud, shadows: Sequence[Surfels], view: int, done: float) -> Tensor:
         """The refined actors among the background's splats, which is how the scene will be seen."""
         surfels, refined, loss = self._posed(view)
         window, frame = self._window(view, surfels), self.footage[view]
         picture = draw(surfels, window.camera, surfels=True, normals=True)
-        whole = draw(joined(background.gaussians(), refined), self.cameras[view])
+        cast = (shadow.posed(shadow.warp.motions()[view])[1] for shadow in shadows)
+        whole = draw(joined(background.gaussians(), refined, *cast), self.cameras[view])
         error = colour_loss(whole.channels, frame.colour, torch.ones_like(whole.alpha))
         error = error + DEPTH_WEIGHT * depth_loss(whole.depth, frame.depth, frame.still * frame.confidence)
         surface = self._surface(picture, window, True) + _colours(picture, window)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from torch import Tensor
 
@@ -20,6 +21,9 @@ class Part:
     motions: Motions  # [N, B]
     frame: int
 
+    def resting(self) -> Part:
+        return replace(self, motions=self.motions[[self.frame] * len(self.motions.wxyz)])
+
     def scaled(self, factor: float, eyes: Tensor) -> Part:
         """A part `factor` times as large and as far from each of the eyes [N, 3], to which it looks the same."""
         eye, wxyz = eyes[self.frame], self.motions.wxyz
@@ -29,3 +33,8 @@ class Part:
             Motions(wxyz, (eyes[:, None] - rotated(wxyz, eye)).lerp(self.motions.translations, factor)),
             self.frame,
         )
+
+
+def outward(rest: int, frames: int) -> list[tuple[int, int]]:
+    """Steps (from, to) that reach every frame from `rest`: on to the last, and then back to the first."""
+    return [*pairwise(range(rest, frames)), *pairwise(range(rest, -1, -1))]

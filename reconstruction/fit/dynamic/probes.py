@@ -20,6 +20,8 @@ from .stage import Stage
 COUNT = 900
 WORST = 0.25  # colours further apart than this are simply different
 CLAIM = 0.1  # what covering a moving pixel is worth, whatever its colour
+TRESPASS = 0.03  # what covering a still one costs
+LOYALTY = 3.0  # how quickly a claim lapses as the depth leaves the reconstructor's
 
 
 @dataclass(frozen=True)
@@ -68,30 +70,35 @@ def probes_of(surfels: Gaussians, bones: Bones) -> Probes:
 class Evidence:
     """What one frame says about a part."""
 
-    maps: Tensor  # [6, h, w]
+    maps: Tensor  # [7, h, w]
 
     @staticmethod
     def of(stage: Stage, frame: int, free: Tensor) -> Evidence:
         """`free` [h, w] is what moves and no other part covers."""
         image = stage.images[frame]
-        unexplained = _difference(image, stage.backdrop[frame]) * (free | ~stage.moving[frame])
-        return Evidence(torch.dstack([image, free, unexplained, stage.backdrop_depth[frame]]).permute(2, 0, 1))
+        unexplained = _difference(image, stage.backdrop[frame])
+        maps = image, free, unexplained, stage.backdrop_depth[frame], stage.depth[frame]
+        return Evidence(torch.dstack(maps).permute(2, 0, 1))
 
-    def at(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The colour [..., 3], and the free share, the background's error and its depth [...], at pixels [..., 2]."""
+    def at(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """At pixels [..., 2]: colour, free share, the background's error and depth, and the reconstructor's depth."""
         values = look_up(self.maps[None], pixels.reshape(1, 1, -1, 2)).view(-1, *pixels.shape[:-1])
         inside = within(pixels, *self.maps.shape[:0:-1])
-        return values[:3].movedim(0, -1), values[3] * inside, values[4], values[5] * inside
+        return values[:3].movedim(0, -1), values[3] * inside, values[4], values[5] * inside, values[6]
 
-    def gain(self, colours: Tensor, pixels: Tensor, depth: Tensor, doubt: float = 0) -> Tensor:
+    def gain(
+        self, colours: Tensor, pixels: Tensor, depth: Tensor, doubt: float = 0, loyalty: float = LOYALTY
+    ) -> Tensor:
         """How much better [..., P] each pixel is explained with a probe on it. A hidden probe changes nothing.
 
         With `doubt`, the share by which the probes' depth may be wrong, they are hidden only where that suits.
         """
-        colour, free, unexplained, behind = self.at(pixels)
+        colour, free, unexplained, behind, said = self.at(pixels)
+        depth = depth.clamp_min(1e-6)
         gain = unexplained - _difference(colour, colours)
-        gain = gain.lerp(gain.clamp_min(0) + CLAIM, free)
-        shown = (behind / depth.clamp_min(1e-6) - 1 - doubt).div(0.03 + doubt).add(0.5).clamp(0, 1)
+        claim = CLAIM * (1 - (loyalty * (depth / said).log().square()).tanh())
+        gain = (gain - TRESPASS).lerp(gain.clamp_min(0) + claim, free)
+        shown = (behind / depth - 1 - doubt).div(0.03 + doubt).add(0.5).clamp(0, 1)
         return gain * (shown.maximum(free) if doubt else shown)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import torch
@@ -13,7 +15,7 @@ from ...render import draw
 from ...skinning import blend, carried
 from .bones import INFLUENCES, clustered
 from .parts import Part
-from .probes import Evidence, probes_of
+from .probes import LOYALTY, Evidence, probes_of
 from .shells import MEASURED, shell
 from .stage import Stage
 from .tracks import follow
@@ -22,8 +24,9 @@ MOST_PARTS = 8  # with 25 bones each, that is within Spark's 256
 BONE_AREA = 120  # square pixels of the stage for each bone
 SMALLEST = 0.002  # the share of a frame below which a moving region is left out
 CRUMB = 0.1  # and the share of the first part
-SIZES = torch.linspace(-0.7, 0.4, 45)  # logarithms of the factors tried on a guessed depth
-LOYALTY = 0.02  # the cost to each pixel of the square of that logarithm
+SIZES = torch.linspace(-0.7, 0.7, 57).exp()  # the factors that are tried on a guessed depth
+STANDING = 0.7  # a later part that gains this share as much by standing still was masked by mistake
+OFF_CENTRE = 0.3  # how much less a region counts at the clip's ends, from which it would be followed farthest
 
 
 def find_parts(stage: Stage, images: Tensor, fineness: float, most: int, bones: int, progress: Progress) -> list[Part]:
@@ -42,10 +45,14 @@ def find_parts(stage: Stage, images: Tensor, fineness: float, most: int, bones: 
         skeleton = clustered(surfels.means, max(INFLUENCES, min(bones, int(region.sum()) // BONE_AREA)))
         share = portion(progress, 1 - 0.6**attempt, 1 - 0.6 ** (attempt + 1))
         part = Part(surfels, skeleton, follow(stage, free, probes_of(surfels, skeleton), skeleton, frame, share), frame)
-        factor, gain = _best_size(stage, free, part, bool(stage.confidence[frame][region].median() >= MEASURED))
-        if gain > 0 or not parts:
-            parts.append(part.scaled(factor, stage.cameras.centres))
-            free &= ~_covered(stage, parts[-1])
+        sizes = torch.ones(1) if stage.confidence[frame][region].median() >= MEASURED else SIZES
+        eyes = stage.cameras.centres
+        followed, gain = _sized(stage, free, part, sizes, eyes, LOYALTY)
+        standing, plain = _sized(stage, free, part.resting(), sizes, eyes[frame].expand_as(eyes), 0)
+        if max(gain, plain) > 0 or not parts:
+            parts.append(standing if parts and plain > STANDING * gain else followed)
+            stage, covered = _staged(stage, parts[-1])
+            free &= ~covered
     progress(1)
     return parts
 
@@ -57,30 +64,35 @@ def largest_region(masks: Tensor) -> tuple[int, Tensor]:
         count, labels = cv2.connectedComponents(mask, connectivity=4)
         cut = np.bincount(np.concatenate([labels[[0, -1]].ravel(), labels[:, [0, -1]].ravel()]), minlength=count)
         solid = np.bincount(labels[cv2.erode(mask, np.ones((3, 3), np.uint8)) > 0], minlength=count)
-        worth = solid / (1 + cut / np.sqrt(solid + 1))
+        worth = solid / (1 + cut / np.sqrt(solid + 1)) * (1 - OFF_CENTRE * abs((2 * frame + 1) / len(masks) - 1))
         if worth.max() > best[0]:
             best = (worth.max(), frame, labels == worth.argmax())
     return best[1], torch.from_numpy(best[2])
 
 
-def _best_size(stage: Stage, free: Tensor, part: Part, measured: bool) -> tuple[float, float]:
-    """One camera cannot tell large and far from small and near, but for what hides the part and what it hides."""
-    probes, sizes = probes_of(part.surfels, part.bones), torch.zeros(1) if measured else SIZES
-    gains, costs = torch.zeros(2, len(sizes))
-    for frame in range(len(stage)):
-        sight = probes.seen(part.motions[frame], stage.cameras[frame])
-        evidence = Evidence.of(stage, frame, free[frame])
-        gains += evidence.gain(probes.colours, sight.pixels, sight.depth * sizes.exp()[:, None]) @ sight.area
-        costs += LOYALTY * sizes.square() * sight.area.sum()
-    best = (gains - costs).argmax()
-    return float(sizes[best].exp()), float(gains[best])
+def _sized(stage: Stage, free: Tensor, part: Part, sizes: Tensor, eyes: Tensor, loyalty: float) -> tuple[Part, float]:
+    """The part scaled about the eyes [N, 3] by the best of `sizes`, and its gain over the whole clip.
+
+    One camera cannot tell large and far from small and near, but for what hides the part and what it hides.
+    """
+    probes, gains = probes_of(part.surfels, part.bones), torch.zeros_like(sizes)
+    for frame, eye in enumerate(eyes):
+        camera = stage.cameras[frame]
+        sight = probes.seen(part.motions[frame], camera)
+        pixels, depth = camera.project(eye.lerp(sight.points, sizes[:, None, None]))
+        gains += Evidence.of(stage, frame, free[frame]).gain(probes.colours, pixels, depth, 0, loyalty) @ sight.area
+    return part.scaled(float(sizes[gains.argmax()]), eyes), float(gains.max())
 
 
-def _covered(stage: Stage, part: Part) -> Tensor:
-    """The pixels [N, h, w] on the part or next to it."""
+def _staged(stage: Stage, part: Part) -> tuple[Stage, Tensor]:
+    """The stage with the part in its backdrop, and the pixels [N, h, w] on the part or next to it."""
     nearest = part.bones.nearest(part.surfels.means)
-    weights, covered = part.bones.weights(part.surfels.means, nearest), []
+    weights, layers = part.bones.weights(part.surfels.means, nearest), []
     for frame in range(len(stage)):
-        surfels = carried(part.surfels, blend(part.motions[frame], nearest, weights))
-        covered.append(draw(surfels, stage.cameras[frame]).alpha)
-    return max_pool2d(torch.stack(covered), 5, 1, 2) > 0.5
+        picture = draw(carried(part.surfels, blend(part.motions[frame], nearest, weights)), stage.cameras[frame])
+        layers.append((picture.channels, picture.depth, picture.alpha))
+    colour, depth, alpha = map(torch.stack, zip(*layers, strict=True))
+    front = (alpha > 0.5) & (depth < stage.backdrop_depth)
+    backdrop = torch.where(front[..., None], colour / alpha[..., None], stage.backdrop)
+    stage = replace(stage, backdrop=backdrop, backdrop_depth=torch.where(front, depth, stage.backdrop_depth))
+    return stage, max_pool2d(alpha, 5, 1, 2) > 0.5

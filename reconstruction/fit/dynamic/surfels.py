@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import torch
 
@@ -17,7 +18,6 @@ from .parts import Part
 from .tracks import quaternions
 from .warp import Warp
 
-RATES = Rates(means=0.03, scales=0.02, quats=0.02, opacities=0.05, colours=0.01)
 THIN = 0.1  # a surfel's thickness as a Gaussian, in its narrower side
 
 
@@ -25,7 +25,14 @@ class Surfels:
     """A `Learner`. Both branches share centres, colours, opacities and the warp."""
 
     def __init__(
-        self, parts: Sequence[Part], cameras: Cameras, device: torch.device, steps: int, most: int, refined: bool
+        self,
+        parts: Sequence[Part],
+        cameras: Cameras,
+        device: torch.device,
+        steps: int,
+        most: int,
+        rates: Rates,
+        refined: bool,
     ) -> None:
         self.warp = Warp(parts, cameras, device)
         start = joined(*(part.surfels for part in parts))
@@ -35,10 +42,10 @@ class Surfels:
         nothing = torch.zeros(len(start), 3)
         extras = {
             "bones": (torch.cat(bones), 0.0),
-            "turns": (nothing, RATES.quats * refined),
-            "swellings": (nothing, 2 * RATES.scales * refined),
+            "turns": (nothing, rates.quats * refined),
+            "swellings": (nothing, 2 * rates.scales * refined),
         }
-        self.cloud = Cloud(start, device, steps, most, rates=RATES, extras=extras)
+        self.cloud = Cloud(start, device, steps, most, rates=rates, extras=extras)
 
     def posed(self, pose: Motions) -> tuple[Gaussians, Gaussians]:
         """The surfels and the refined Gaussians, carried by the B bones' motions."""
@@ -63,3 +70,15 @@ class Surfels:
         sides = surfels.scales[:, :2]
         scales = torch.cat([sides, THIN * sides.amin(1, keepdim=True)], 1) * self.cloud.params["swellings"].exp()
         return replace(surfels, scales=scales, wxyz=product(surfels.wxyz, quaternions(self.cloud.params["turns"])))
+
+
+def troupe(groups: Sequence[Actors]) -> Actors:
+    """Several groups of actors as one."""
+    firsts = accumulate((group.wxyz.shape[1] for group in groups), initial=0)
+    return Actors(
+        joined(*(group.gaussians for group in groups)),
+        torch.cat([group.bones + first for group, first in zip(groups, firsts, strict=False)]),
+        torch.cat([group.weights for group in groups]),
+        torch.cat([group.wxyz for group in groups], 1),
+        torch.cat([group.translations for group in groups], 1),
+    )

@@ -12,6 +12,7 @@ from ...learned.flow import DisFlow, look_up, pixel_centres
 from ...progress import Progress, each
 from ...skinning import Motions, product
 from .bones import Bones, joints
+from .parts import outward
 from .probes import Evidence, Probes, Sight
 from .shells import MEASURED
 from .stage import Stage
@@ -25,38 +26,31 @@ STIFFNESS = 0.05
 DAMPING = 0.002
 
 
-def follow(
-    stage: Stage, free: Tensor, probes: Probes, bones: Bones, rest: int, progress: Progress, doubt: float = DOUBT
-) -> Motions:
+def follow(stage: Stage, free: Tensor, probes: Probes, bones: Bones, rest: int, progress: Progress) -> Motions:
     """The bones' motions [N, B], outward from the frame `rest`, among the `free` moving pixels [N, h, w]."""
-    still = Motions(torch.tensor([1.0, 0, 0, 0]).expand(len(bones), 4), torch.zeros(len(bones), 3))
-    poses, known = {rest: still}, {rest: probes}
-    for frame in each([*range(rest + 1, len(stage)), *range(rest - 1, -1, -1)], progress):
-        step = 1 if frame > rest else -1
-        last, camera, evidence = poses[frame - step], stage.cameras[frame], Evidence.of(stage, frame, free[frame])
-        probes = known[frame - step]
-        heading = (last(bones.centres) - poses.get(frame - 2 * step, last)(bones.centres)).mean(0)
-        pose, gain = _found(probes, _shifted(last, heading), camera, evidence, LEAP, doubt)
+    motions = Motions(torch.eye(4)[0].repeat(len(stage), len(bones), 1), torch.zeros(len(stage), len(bones), 3))
+    known = {rest: probes}
+    for last, frame in each(outward(rest, len(stage)), progress):
+        probes, camera, evidence = known[last], stage.cameras[frame], Evidence.of(stage, frame, free[frame])
+        earlier = 2 * last - frame if 2 * last - frame in known else last
+        heading = (motions[last](bones.centres) - motions[earlier](bones.centres)).mean(0)
+        pose, gain = _found(probes, _shifted(motions[last], heading), camera, evidence, LEAP)
 
-        sight = probes.seen(pose, camera)
-        before = probes.seen(last, stage.cameras[frame - step])
-        targets, trust = _tracked(stage, free, frame - step, frame, before, sight)
+        before, sight = probes.seen(motions[last], stage.cameras[last]), probes.seen(pose, camera)
+        targets, trust = _tracked(stage, free, last, frame, before, sight)
         if trust.any():
-            bent = _bent(stage, frame, probes, bones, pose, targets, trust)
-            bent, better = _found(probes, bent, camera, evidence, 0, doubt)
+            bent, better = _found(probes, _bent(stage, frame, probes, bones, pose, targets, trust), camera, evidence, 0)
             pose = bent if better > gain + MARGIN * sight.area.sum() else pose
-        poses[frame], known[frame] = pose, probes.recoloured(probes.seen(pose, camera), evidence)
-    order = [poses[frame] for frame in range(len(stage))]
-    return Motions(torch.stack([pose.wxyz for pose in order]), torch.stack([pose.translations for pose in order]))
+        motions.wxyz[frame], motions.translations[frame] = pose.wxyz, pose.translations
+        known[frame] = probes.recoloured(probes.seen(pose, camera), evidence)
+    return motions
 
 
 def _shifted(pose: Motions, shift: Tensor) -> Motions:
     return Motions(pose.wxyz, pose.translations + shift)
 
 
-def _found(
-    probes: Probes, pose: Motions, camera: Cameras, evidence: Evidence, leap: float, doubt: float
-) -> tuple[Motions, float]:
+def _found(probes: Probes, pose: Motions, camera: Cameras, evidence: Evidence, leap: float) -> tuple[Motions, float]:
     """The pose moved across the view and along it to where it gains the most, and that gain. Coarse to fine."""
     sight = probes.seen(pose, camera)
     front = sight.area > 0
@@ -67,7 +61,7 @@ def _found(
 
     def gains(moves: Tensor) -> Tensor:  # [K] of moves [K, 3]: x, y and the logarithm of the depth
         shift, away = moves[:, None, :2], moves[:, None, 2:].exp()
-        gain = evidence.gain(colours, middle + shift + (pixels - middle) / away, depth * away[..., 0], doubt)
+        gain = evidence.gain(colours, middle + shift + (pixels - middle) / away, depth * away[..., 0], DOUBT)
         return gain @ area / away.flatten().square()
 
     best, spacing = torch.zeros(3), max(leap * max(camera.width, camera.height) / 12, 1.0)
