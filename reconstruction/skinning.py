@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 
 import roma
 import torch
@@ -26,9 +27,10 @@ class Motions:
     def __call__(self, points: Tensor) -> Tensor:  # [..., 3]
         return rotated(self.wxyz, points) + self.translations
 
-    def inverse(self) -> Motions:
-        back = _conjugate(self.wxyz)
-        return Motions(back, -rotated(back, self.translations))
+    @staticmethod
+    def about(pivots: Tensor, wxyz: Tensor, places: Tensor) -> Motions:
+        """The motions that turn about `pivots` [..., 3], and take those to `places` [..., 3]."""
+        return Motions(wxyz, places - rotated(wxyz, pivots))
 
 
 def at(scene: Scene, time: float) -> Gaussians:
@@ -64,8 +66,20 @@ def carried(gaussians: Gaussians, motions: Motions) -> Gaussians:
 
 def product(after: Tensor, before: Tensor) -> Tensor:
     """The Hamilton product of wxyz quaternions [..., 4]."""
-    factors = (roma.quat_wxyz_to_xyzw(factor) for factor in torch.broadcast_tensors(after, before))
-    return roma.quat_xyzw_to_wxyz(roma.quat_product(*factors))
+    return (after[..., :, None] * before[..., None, :]).flatten(-2) @ after.new_tensor(_product_table())
+
+
+@cache
+def _product_table() -> list[list[float]]:
+    """A product is linear [16, 4] in those of its factors' parts, which leaves few operations to differentiate."""
+    units = roma.quat_wxyz_to_xyzw(torch.eye(4))
+    return roma.quat_xyzw_to_wxyz(roma.quat_product(units.repeat_interleave(4, 0), units.repeat(4, 1))).tolist()
+
+
+def quaternions(turns: Tensor) -> Tensor:
+    """Rotation vectors [..., 3] as wxyz, with no branch that would make a GPU wait."""
+    half = turns.norm(dim=-1, keepdim=True) / 2
+    return torch.cat([half.cos(), turns / 2 * (half / math.pi).sinc()], -1)
 
 
 def rotated(wxyz: Tensor, vectors: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from scipy.cluster.vq import kmeans2
 from torch import Tensor
 
-from ...skinning import Motions
+from ...skinning import rotated
 
 INFLUENCES = 4  # bones a splat, which is what Spark plays
 NEIGHBOURS = 3
@@ -30,8 +30,9 @@ class Bones:
 
     def distances(self, points: Tensor, bones: Tensor) -> Tensor:
         """Squared Mahalanobis distances [G, K] from points [G, 3] to their `bones` [G, K]."""
-        local = Motions(self.wxyz, self.centres).inverse()[bones](points[:, None])
-        return (local / self.scales[bones]).square().sum(2)
+        table = torch.cat([self.centres, self.wxyz * self.wxyz.new_tensor([-1, 1, 1, 1]), self.scales], 1)
+        centres, back, scales = table.index_select(0, bones.flatten()).unflatten(0, bones.shape).split([3, 4, 3], 2)
+        return (rotated(back, points[:, None] - centres) / scales).square().sum(2)
 
     def nearest(self, points: Tensor) -> Tensor:
         """The bones [G, 4] of each point, nearest first."""

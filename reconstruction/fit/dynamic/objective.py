@@ -25,10 +25,10 @@ MASK_WEIGHT = 0.02
 DEPTH_WEIGHT = 0.1
 ORDER_WEIGHT = 0.1
 NORMAL_WEIGHT = 0.02
-STRAIN_WEIGHT = 0.003
+STRAIN_WEIGHT = 0.0015
 JERK_WEIGHT = 0.0005
 NORMALS_FROM = 0.2  # shares of the fit
-REFINED_FROM = 0.5
+REFINED_FROM = 0.4
 SOFTNESS = 0.015  # the share of its depth over which an actor sinks into the background
 MARGIN = 8  # pixels round the actors
 
@@ -129,11 +129,16 @@ class Objective:
 def normal_loss(picture: Picture, camera: Cameras) -> Tensor:
     """The warped-state normal loss: the sum of w (1 - n . N) along each ray, where N is the normal of the depth."""
     assert picture.normals is not None
-    points, inner = camera.unproject(picture.depth[None])[0], (slice(1, -1), slice(1, -1))
+    alpha = picture.alpha.detach()
+    surface, solid = depth_normals(picture.depth, alpha, camera)
+    return (solid * (alpha[1:-1, 1:-1] - (picture.normals[1:-1, 1:-1] * surface).sum(2))).mean()
+
+
+def depth_normals(depth: Tensor, alpha: Tensor, camera: Cameras) -> tuple[Tensor, Tensor]:
+    """World normals [h - 2, w - 2, 3] of a depth map [h, w], and where they hold: not across an outline of `alpha`."""
+    points = camera.unproject(depth[None])[0]
     across, down = points[1:-1, 2:] - points[1:-1, :-2], points[2:, 1:-1] - points[:-2, 1:-1]
-    surface = normalize(torch.linalg.cross(down, across), dim=2, eps=1e-10)
-    solid = max_pool2d(-picture.alpha.detach()[None], 3, 1)[0] < -0.5  # at an outline, the depth has no slope
-    return (solid * (picture.alpha[inner].detach() - (picture.normals[inner] * surface).sum(2))).mean()
+    return normalize(torch.linalg.cross(down, across), dim=2, eps=1e-10), max_pool2d(-alpha[None], 3, 1)[0] < -0.5
 
 
 def _shown(picture: Picture, window: Window) -> Tensor:

@@ -10,15 +10,15 @@ import torch
 
 from ...cameras import Cameras
 from ...scene import Actors, Gaussians
-from ...skinning import Motions, blend, carried, product
+from ...skinning import Motions, blend, carried, product, quaternions
 from ...splatting import joined
 from ..cloud import Cloud, Rates
 from ..loop import owned
 from .parts import Part
-from .tracks import quaternions
 from .warp import Warp
 
 THIN = 0.1  # a surfel's thickness as a Gaussian, in its narrower side
+TURNING, SWELLING = 0.02, 0.12  # the refined branch's learning rates
 
 
 class Surfels:
@@ -42,8 +42,8 @@ class Surfels:
         nothing = torch.zeros(len(start), 3)
         extras = {
             "bones": (torch.cat(bones), 0.0),
-            "turns": (nothing, rates.quats * refined),
-            "swellings": (nothing, 2 * rates.scales * refined),
+            "turns": (nothing, TURNING * refined),
+            "swellings": (nothing, SWELLING * refined),
         }
         self.cloud = Cloud(start, device, steps, most, rates=rates, extras=extras)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import roma
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -10,7 +9,7 @@ from torch.nn.functional import pad
 from ...cameras import Cameras
 from ...learned.flow import DisFlow, look_up, pixel_centres
 from ...progress import Progress, each
-from ...skinning import Motions, product
+from ...skinning import Motions, product, quaternions
 from .bones import Bones, joints
 from .parts import outward
 from .probes import Evidence, Probes, Sight
@@ -136,7 +135,7 @@ def _bent(
         turn, shift = (
             torch.linalg.solve(weighted @ jacobian + damping.diag(), weighted @ misses).view(-1, 2, 3).unbind(1)
         )
-        pose = posed_about(bones.centres, product(quaternions(turn), pose.wxyz), centres + shift)
+        pose = Motions.about(bones.centres, product(quaternions(turn), pose.wxyz), centres + shift)
     return pose
 
 
@@ -144,13 +143,3 @@ def _jacobian(points: Tensor, shares: Tensor, centres: Tensor) -> Tensor:
     """How points [P, 3] move [P, 3, 6 B] as bones with `shares` [P, B] in them turn about their centres and shift."""
     arms, axes = torch.broadcast_tensors((points[:, None] - centres)[:, :, None], torch.eye(3))
     return (torch.cat([torch.linalg.cross(axes, arms), axes], 2) * shares[..., None, None]).flatten(1, 2).mT
-
-
-def quaternions(turns: Tensor) -> Tensor:
-    """Rotation vectors [..., 3] as wxyz."""
-    return roma.quat_xyzw_to_wxyz(roma.rotvec_to_unitquat(turns))
-
-
-def posed_about(rest: Tensor, wxyz: Tensor, centres: Tensor) -> Motions:
-    """The motions that turn bones about their centres at `rest` [B, 3], and take those to `centres` [..., B, 3]."""
-    return Motions(wxyz, Motions(wxyz, centres)(-rest))

@@ -9,15 +9,14 @@ from torch import Tensor
 from torch.nn.functional import normalize, silu
 
 from ...cameras import Cameras
-from ...skinning import Motions, product
+from ...skinning import Motions, product, quaternions
 from ..loop import Adam, owned
 from .bones import Bones, joints
 from .parts import Part
-from .tracks import posed_about, quaternions
 
 WIDTH = 96
 FREQUENCIES = 64
-RATE = 0.1  # about the pixels that a bone may move in a step
+RATE = 0.2  # about the pixels that a bone may move in a step
 ALONG = 2.0  # how much faster it may move along the view, where the image hardly changes
 BONE_RATE = 0.01  # of an ellipsoid, in its own size
 
@@ -81,9 +80,9 @@ class Warp:
         units = self.pixel[:, None] * own.new_tensor([1, 1, ALONG])
         (turn, shift), (swing, carry) = (((part * units) @ self.axes).unbind(2) for part in (0.5 * own, shared))
         middles = self.middles[:, self.owners]
-        whole = posed_about(middles, quaternions(swing / self.radii), middles + carry)
+        whole = Motions.about(middles, quaternions(swing / self.radii), middles + carry)
         wxyz = product(whole.wxyz, product(quaternions(2 * turn / self.radii), self.wxyz))
-        return posed_about(self.rest.centres, wxyz, whole(self.centres + shift))
+        return Motions.about(self.rest.centres, wxyz, whole(self.centres + shift))
 
     def strain(self, pose: Motions) -> Tensor:
         """How far, in pixels, neighbouring bones disagree about where each other belongs."""
