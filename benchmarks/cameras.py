@@ -23,7 +23,7 @@ from ..reconstruction.paths import path_error
 from ..reconstruction.scene import Scene
 
 SETS = {"redkitchen": 49, "fox": 23}  # and how many of their first frames are one smooth shot
-SEEDS = (100, 101, 102)  # of the ray-traced rooms; no setting was chosen on these
+SEEDS = (200, 201, 202)  # of the ray-traced rooms; no setting was chosen on these
 
 
 @dataclass(frozen=True)

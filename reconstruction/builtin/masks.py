@@ -91,9 +91,10 @@ def _segmented(images: np.ndarray, signs: list[Signs], progress: Progress) -> np
     bonds, bins = _bonds(images), _colour_bins(images)
     masks = _proven(_cut(evidence, bonds), proof)
     masks &= (clash > 0.6) | (stray > 2)  # the surest pixels say first what colours a subject has
+    most = 0.4 + 3 * clash + 0.4 * stray  # colour alone must not win a surface that all frames show still
     for _ in each(range(ROUNDS), progress):
         if masks.any():
-            masks = _proven(_cut(evidence + _colour_odds(bins, masks), bonds), proof)
+            masks = _proven(_cut(evidence + np.minimum(_colour_odds(bins, masks), most), bonds), proof)
     return masks
 
 

@@ -98,13 +98,13 @@ class BuiltinReconstructor:
             survey = survey or survey_tracks(tracks, images, may_travel, surveying)
             return self._still(images, survey, masks, portion(progress, 0.25, 1))
 
-        still = measured(moving, portion(progress, 0.2, 0.78))
+        still = measured(moving, portion(progress, 0.2, 0.86))
         if not self.find_motion:
             return still, moving
-        found = find_masks(*still.for_masks(images), portion(progress, 0.78, 0.88))
+        found = find_masks(*still.for_masks(images), portion(progress, 0.86, 0.92))
         if not found.any():
             return still, moving
-        still = measured(moving | resized(found, *size), portion(progress, 0.88, 0.98))
+        still = measured(moving | resized(found, *size), portion(progress, 0.92, 0.98))
         return still, moving | resized(trim_masks(*still.for_masks(images), found, portion(progress, 0.98, 1)), *size)
 
     def _still(self, frames: Tensor, survey: Survey, moving: np.ndarray | None, progress: Progress) -> Still:

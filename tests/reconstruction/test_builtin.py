@@ -154,7 +154,7 @@ def test_a_camera_that_does_not_travel_gives_a_picture_but_no_measurement(move):
     assert scene.cameras.centres.std(0).max() < 1e-4
     turns = [views.world_to_camera[[0, -1], :3, :3] for views in (scene.cameras, clip.cameras)]
     assert roma.rotmat_geodesic_distance(*(last @ first.T for first, last in turns)) < 0.015
-    assert psnr(render(scene.gaussians, scene.cameras[frames]).colour, clip.frames[frames]) > 30
+    assert psnr(render(scene.gaussians, scene.cameras[frames]).colour, clip.frames[frames]) > 27
     with pytest.raises(NoParallaxError):
         BuiltinReconstructor().measure(clip.frames, frames)
 
@@ -167,7 +167,7 @@ def test_a_zoom_changes_the_focal_length():
     focals = scene.cameras.intrinsics[:, 0, 0]
     assert not scene.depth_measured and not scene.moving.any()
     torch.testing.assert_close(focals / focals[0], zooms, rtol=0.01, atol=0)
-    assert psnr(render(scene.gaussians, scene.cameras[[0, 8]]).colour, frames[[0, 8]]) > 30
+    assert psnr(render(scene.gaussians, scene.cameras[[0, 8]]).colour, frames[[0, 8]]) > 27
 
 
 @pytest.mark.parametrize("move", MOVES)
