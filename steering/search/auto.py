@@ -36,15 +36,15 @@ def auto(host: Host, particles: int) -> Plan:
 
 def decide(host: Host, particles: int, videos: list[Tensor]) -> Plan | None:
     step, levels = len(videos) - 1, host.noise_levels
-    # To scout on into the next stage would mean loading this one's model again.
+    # Forks stay in the stage that the scout has reached, so that no model loads twice for them.
     handing_over = step + 1 in host.stages and step > 0 and levels[step] <= FORMED
     if handing_over or has_formed(videos, levels):
-        return plan_about(step, levels, particles)
+        return plan_about(step, levels, particles, max(first for first in (1, *host.stages) if first <= step))
     return Plan(particles) if step == len(levels) - 1 else None
 
 
-def plan_about(formed: int, noise_levels: Sequence[float], particles: int) -> Plan:
-    """The plan for a picture that forms at step `formed`, which is 1 or later."""
+def plan_about(formed: int, noise_levels: Sequence[float], particles: int, earliest: int = 1) -> Plan:
+    """The plan for a picture that forms at step `formed`. No fork begins before the step `earliest`."""
     total = len(noise_levels)
     offsets = [clarity(level) - clarity(noise_levels[formed]) for level in noise_levels]
 
@@ -52,7 +52,7 @@ def plan_about(formed: int, noise_levels: Sequence[float], particles: int) -> Pl
         return min(steps, key=lambda step: abs(offsets[step] - offset))
 
     end = next((step for step in range(formed + 1, total) if offsets[step] > END), total)
-    heats = {nearest(HEATS[0].clarity, range(1, formed + 1)): HEATS[0]}
+    heats = {nearest(HEATS[0].clarity, range(earliest, formed + 1)): HEATS[0]}
     if later := range(formed + 1, end):
         heats |= {nearest(heat.clarity, later): heat for heat in HEATS[1:]}
     firsts = list(heats)

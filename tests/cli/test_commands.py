@@ -50,7 +50,9 @@ def clips(tmp_path_factory):
 def test_generate_makes_the_video_the_report_and_the_splat(demo):
     assert names(demo) == SCENE_FILES | VIDEO_FILES
     report = json.loads((demo / "report.json").read_text())
-    assert (report["model_calls"], report["reward_calls"], report["warnings"]) == (40, 9, []) and report["seconds"] > 0
+    assert (report["model_calls"], report["warnings"]) == (40, []) and report["seconds"] > 0
+    scores = [candidate["score"] for checkpoint in report["checkpoints"] for candidate in checkpoint["candidates"]]
+    assert report["reward_calls"] == len(scores) - scores.count(None) <= 12
     last = report["checkpoints"][-2]
     scores = [candidate["score"] for candidate in last["candidates"]]
     assert scores[last["chosen"]] == max(scores)

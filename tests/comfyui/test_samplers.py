@@ -105,7 +105,7 @@ def test_a_fork_is_the_prediction_noised_afresh(guider_host, model_calls, tiny_m
 
 def test_a_gentle_fork_inherits_its_share_of_the_noise(guider_host, model_calls, tiny_model):
     for name in ("euler", "uni_pc", "heun", "res_multistep", "euler_ancestral"):
-        host = guider_host(name)
+        host = guider_host(name, latent_image={"samples": torch.zeros(1, 16, 2, 16, 16)})
         parent = host.advance(host.start(5), 4, silent)
         before = model_calls[-1][0]
         model_calls.clear()

@@ -30,10 +30,10 @@ def test_obedience_is_to_the_move_that_the_prompt_names():
 def test_it_resumes_and_draws_its_plot(tmp_path, monkeypatch, capsys):
     (tmp_path / "prompts.txt").write_text("\ufefforbit left\r\n\r\nslide right\r\n", "utf-8")
     monkeypatch.chdir(tmp_path)
-    words = ["steering", "--prompts", "prompts.txt", "--setting", "4-steps", "--rows", "auto:2", "--frames", "5", "--plot", "gain.png", "--runs"]
+    command = "steering --prompts prompts.txt --setting 4-steps --rows auto:2 --frames 5 --plot gain.png --runs"
     saved = []
     for runs in ("1", "2"):
-        monkeypatch.setattr(sys, "argv", [*words, runs])
+        monkeypatch.setattr(sys, "argv", [*command.split(), runs])
         steering.main()
         saved.append([json.loads(line) for line in (tmp_path / "steering.jsonl").read_text().splitlines()])
     assert saved[1][:2] == saved[0]
