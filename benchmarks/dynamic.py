@@ -19,7 +19,7 @@ from ..reconstruction.fit.dynamic import Recipe, fit_actors
 from ..reconstruction.fit.dynamic.objective import depth_normals
 from ..reconstruction.fit.dynamic.stage import resized
 from ..reconstruction.fit.splats import fit_splats
-from ..reconstruction.render import draw
+from ..reconstruction.render import draw, render
 from ..reconstruction.scene import Scene
 from ..reconstruction.skinning import at
 from .fits import ORBITS, Row, billboard, depth_error, load, off_path
@@ -40,6 +40,12 @@ def colour_scores(colour: Tensor, parts: Split, moving: Tensor | None) -> Row:
     truth = parts.tests / 255
     row = {"PSNR": psnr(colour, truth)}
     return row if moving is None else row | {"moving": psnr(colour[moving][None, None], truth[moving][None, None])}
+
+
+def likeness(scene: Scene, device: torch.device) -> float:
+    """PSNR of the frames that were fitted."""
+    views = [render(at(scene, view).to(device), scene.cameras[view]).colour for view in range(len(scene.cameras))]
+    return psnr(torch.cat(views), scene.images / 255)
 
 
 def true_masks(clip: str, parts: Split) -> Tensor | None:
@@ -87,7 +93,8 @@ def measure(clip: str, options: argparse.Namespace, device: torch.device) -> Ite
     for variant in options.variants:
         scene = fit_actors(background, device, options.steps, recipe=VARIANTS[variant])
         colour, depth = held_out_views(scene, parts, device)
-        row = colour_scores(colour, parts, moving) | (shape_scores(scene, depth, truth) if truth else {})
+        row = colour_scores(colour, parts, moving) | {"fitted frames": likeness(scene, device)}
+        row |= shape_scores(scene, depth, truth) if truth else {}
         yield variant, row | ({"off path": off_path(scene, forward, device)} if forward and variant == "whole" else {})
 
 
