@@ -3,7 +3,7 @@
 import textwrap
 
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from .scene import Scene
 
@@ -25,12 +25,14 @@ def caveats(scene: Scene) -> list[str]:
 
 
 def notice(scene: Scene) -> Image.Image:
-    """The caveats, under a frame in which what moves is tinted."""
+    """The caveats, under a frame in which what moves is tinted and outlined."""
     moving = torch.zeros_like(scene.depth, dtype=torch.bool) if scene.moving is None else scene.moving
     frame, size = int(moving.sum((1, 2)).argmax()), (WIDTH, max(1, WIDTH * scene.cameras.height // scene.cameras.width))
     text = "\n".join(textwrap.fill(line, LETTERS) for line in caveats(scene))
     picture = Image.new("RGB", (WIDTH, size[1] + 2 * MARGIN + 23 * len(text.splitlines())), (32, 32, 32))
     picture.paste(Image.fromarray(scene.images[frame].numpy()).resize(size))
-    picture.paste(TINT, (0, 0), Image.fromarray(moving[frame].byte().numpy() * 110).resize(size))
+    mask = Image.fromarray(moving[frame].byte().numpy() * 110).resize(size, Image.Resampling.NEAREST)
+    picture.paste(TINT, (0, 0), mask)
+    picture.paste("white", (0, 0), mask.filter(ImageFilter.FIND_EDGES).filter(ImageFilter.MaxFilter(3)))
     ImageDraw.Draw(picture).text((MARGIN, size[1] + MARGIN), text, "white", ImageFont.load_default(19))
     return picture

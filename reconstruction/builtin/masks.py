@@ -85,6 +85,7 @@ def _fresh(views: Sequence[View]) -> np.ndarray:
 
 
 def _segmented(images: np.ndarray, signs: list[Signs], progress: Progress) -> np.ndarray:
+    """Masks [T, h, w] from the signs, and then from the signs and the colours of the last masks, as in GrabCut."""
     clash, stray, proof = (np.stack([getattr(s, name) for s in signs]) for name in ("clash", "stray", "proof"))
     usual = np.quantile(clash[:, ::4, ::4], 0.4, axis=(1, 2), keepdims=True).astype(np.float32)
     evidence = 2.5 * (clash - usual - 0.3) + 0.4 * (stray.clip(max=2) - 0.6) + 2 * proof.astype(np.float32)
