@@ -14,7 +14,7 @@ from scipy import ndimage
 from ..frames import evenly
 from ..masked import MARGIN
 from ..progress import Progress, each, portion
-from .signs import Signs, count_clashes, largest_channel, read_signs
+from .signs import SQUARE, Signs, count_clashes, largest_channel, read_signs
 from .stereo import View
 
 SAMPLES = 6  # frames that are searched before all are
@@ -126,7 +126,7 @@ def _cut(evidence: np.ndarray, bonds: list[np.ndarray]) -> np.ndarray:
 def _proven(masks: np.ndarray, proof: np.ndarray) -> np.ndarray:
     """The subjects that last for some frames, and have proof enough for the length of their outline."""
     labels, count = ndimage.label(masks)
-    outline = masks & ~np.stack([cv2.erode(mask.view(np.uint8), None) > 0 for mask in masks])
+    outline = masks & ~np.stack([cv2.erode(mask.view(np.uint8), SQUARE) > 0 for mask in masks])
     proofs, outlines = (np.bincount(labels[pixels], minlength=count + 1)[1:] for pixels in (proof, outline))
     lasting = np.array([box[0].stop - box[0].start for box in ndimage.find_objects(labels)])
     return np.r_[False, (proofs > PROVEN * outlines) & (lasting >= 3) & (proofs > 3 * LEAST_PROOF * masks[0].size)][
