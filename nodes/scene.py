@@ -28,7 +28,7 @@ class Render(Node):
     OUTPUT_TOOLTIPS = (
         "The views, over black.",
         "Inverse depth, near white and far black, on one scale for the whole scene.",
-        "1 where the scene has nothing to show, for inpainting.",
+        "1 in holes, and on surfaces that were in no frame. For inpainting.",
     )
 
     @classmethod

@@ -8,13 +8,16 @@ import torch
 from torch import Tensor
 
 from ..flight import Flight, frame_at
+from ..frames import evenly
 from ..progress import Progress, each, silent
 from ..scene import Gaussians, Scene
 from ..skinning import at
 from . import render
 from .path import along, orbit, pivot
+from .sight import in_sight
 
-SEEN = 0.5  # the alpha from which a pixel counts as covered
+COVERED = 0.5  # the alpha from which a pixel has a surface
+WITNESSES = 16  # frames that are asked whether they saw it
 NEAREST = 0.01  # the quantile of the recorded depths that is drawn white
 
 
@@ -23,8 +26,8 @@ class Shot:
     """One view, with values from 0 to 1."""
 
     colour: Tensor  # [H, W, 3], over black
-    depth: Tensor  # [H, W], inverse depth on one scale for every view of the scene, and 0 where unseen
-    unseen: Tensor  # [H, W], 1 where the scene has nothing to show
+    depth: Tensor  # [H, W], inverse depth on one scale for every view of the scene, and 0 where nothing is
+    unseen: Tensor  # [H, W], 1 where nothing is, or what is there was in no frame
 
 
 def film(scene: Scene, flight: Flight, device: torch.device, progress: Progress = silent) -> Iterator[Shot]:
@@ -42,5 +45,10 @@ def film(scene: Scene, flight: Flight, device: torch.device, progress: Progress 
     nearest = depths.kthvalue(1 + int(NEAREST * len(depths))).values
     for index in each(range(count), progress):
         drawn = render(splats(times[index]), cameras[index])
-        seen = drawn.alpha[0] >= SEEN
-        yield Shot(drawn.colour[0], torch.where(seen, nearest / drawn.depth[0].clamp_min(nearest), 0), (~seen).float())
+        seen = covered = drawn.alpha[0] >= COVERED
+        if flight.path == "orbit":  # the other paths look through the clip's own camera
+            points = cameras[index].unproject(drawn.depth).flatten(0, 2)
+            witnesses = [frame, round(times[index]), *evenly(recorded, WITNESSES)]
+            seen = covered & in_sight(points, scene, witnesses).view_as(covered)
+        depth = torch.where(covered, nearest / drawn.depth[0].clamp_min(nearest), 0)
+        yield Shot(drawn.colour[0], depth, (~seen).float())

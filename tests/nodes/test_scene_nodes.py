@@ -12,6 +12,7 @@ from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.export.scene_file import read_scene, write_scene
 from comfyui_steerx.reconstruction.render.path import orbit
+from comfyui_steerx.reconstruction.render.sight import in_sight
 from comfyui_steerx.reconstruction.skinning import at
 from comfyui_steerx.tests.puppet import puppet
 
@@ -101,6 +102,23 @@ def test_an_orbit_passes_through_the_moments_view_and_finds_unseen_areas(node, s
     images, _, unseen = node("SteerXRender", scene=scene, path="orbit", degrees=100, frames=3, moment=0.25, freeze=True)
     torch.testing.assert_close(images[1], scene.images[1] / 255, atol=0.01, rtol=0)
     assert unseen[0, :, -8:].all() and unseen[2, :24, :8].all() and unseen[1].mean() < 0.2
+
+
+def test_an_orbit_marks_splats_that_were_hidden_or_out_of_frame(node, scene):
+    """Only the first frame is kept, in which the arm hides some wall, and the wall's left end is cut off."""
+    maps = {name: getattr(scene, name)[:1] for name in ("images", "cameras", "depth", "confidence")}
+    single = replace(scene, **maps, gaussians=at(scene, 0), moving=None, actors=None)
+    images, depth, unseen = node("SteerXRender", scene=single, path="orbit", degrees=60, frames=3)
+    guessed = (unseen > 0) & (depth[..., 0] > 0)
+    assert not guessed[1].any() and guessed[2, 4:32, :8].all() and not guessed[2, 10:32, 16:].any()
+    behind_the_arm = images[0, 40:, 8:40][guessed[0, 40:, 8:40]]
+    assert len(behind_the_arm) > 20 and behind_the_arm[:, 0].max() < 0.6  # the wall's blue, never the arm
+
+
+def test_what_the_first_witness_saw_is_in_sight_whatever_the_others_saw(scene):
+    points = scene.cameras[0].unproject(scene.depth[:1]).flatten(0, 2)
+    assert in_sight(points, scene, [0, 4]).all() and not in_sight(points, scene, [4]).all()
+    assert not in_sight(2 * scene.cameras.centres[0] - points, scene, [0]).any()  # behind the camera
 
 
 def test_an_orbit_goes_right_and_keeps_its_height_distance_and_aim(scene):
