@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 from comfyui_steerx import NODE_CLASS_MAPPINGS
 from comfyui_steerx.reconstruction.clips import read_clip
 from comfyui_steerx.reconstruction.export.scene_file import read_scene
+from comfyui_steerx.reconstruction.skinning import posed
 from comfyui_steerx.steering.models.loading import ROOMS
 from comfyui_steerx.tests.comfyui import tiny
 
@@ -90,13 +91,27 @@ def test_an_example_loads_and_is_valid_once_its_downloads_are_there(server, page
     assert any("Note" in node["type"] for node in nodes)
 
 
-@pytest.mark.parametrize("name", ["rooms_demo", "rooms_paper_search"])
-def test_an_example_runs_as_it_is(server, page, name):
+def run_with_a_short_fit(server, page, name):
+    """The history, the video, and the flight through its scene."""
     open_example(server, page, name)
+    page.evaluate("() => { app.graph.nodes.find(node => node.type.startsWith('SteerXFit')).widgets[0].value = 30 }")
     history = server.finished(queue(page))
     assert history["status"]["status_str"] == "success", history["status"]
+    assert any("steerx_preview" in output for output in history["outputs"].values())
+    return history, *(read_clip(saved(server, history, prefix)).frames.float() for prefix in ("video", "splat"))
 
-    video, flight = (read_clip(saved(server, history, prefix)).frames.float() for prefix in ("video", "splat"))
+
+def test_the_4d_example_makes_a_ball_fly_and_orbits_its_middle_moment(server, page):
+    history, video, flight = run_with_a_short_fit(server, page, "rooms_4d_demo")
+    assert (flight[16] - video[8]).abs().mean() < 12 < (flight[0] - video[8]).abs().mean()
+    (folder,) = (Path(output["text"][0]) for output in history["outputs"].values() if "text" in output)
+    actors = read_scene(folder / "scene.safetensors").actors
+    assert (posed(actors, 14).means - posed(actors, 6).means).norm(dim=1).median() > 0.2  # the room is about 3 deep
+
+
+@pytest.mark.parametrize("name", ["rooms_demo", "rooms_paper_search"])
+def test_an_example_runs_with_a_short_fit(server, page, name):
+    history, video, flight = run_with_a_short_fit(server, page, name)
     assert video.shape == (17, 128, 192, 3) and video.std() > 15
     assert (flight[::2] - video).abs().mean() < 12
     assert Image.open(saved(server, history, "report")).height > 600
