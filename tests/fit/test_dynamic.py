@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from comfyui_steerx.benchmarks.held_out import psnr
+from comfyui_steerx.benchmarks.traced import traced_monst3r
 from comfyui_steerx.cli import main
 from comfyui_steerx.demo.tracer import traced_clip
 from comfyui_steerx.nodes import host
@@ -169,6 +170,15 @@ def test_the_node_follows_a_ball_and_its_shadow_in_inference_mode(monkeypatch):
     )
     ball = [mask.nonzero()[:, 1].float().mean() for mask in moving[[0, 4]]]
     assert abs((last - first)[:, 0].mean() / (ball[1] - ball[0]) - 1) < 0.25
+
+
+def test_a_noisy_measured_depth_puts_the_ball_where_it_is():
+    clip = traced_clip("orbit", 1, ball=True, frames=7, width=96, height=64, speed=0.5)
+    found = fit_dynamic(traced_monst3r(clip, noise=0.01)(clip.frames), CPU, 60)
+    drawn = [render(at(found, view), found.cameras[view]) for view in range(7)]
+    colour, ratio = torch.cat([view.colour for view in drawn]), torch.cat([view.depth for view in drawn]) / clip.depth
+    assert psnr(colour[clip.moving][None, None], clip.frames[clip.moving][None, None]) > 22
+    assert (ratio / ratio.median() - 1)[clip.moving].abs().median() < 0.05
 
 
 def test_lift_dynamic_saves_a_scene_that_renders_with_its_motion(tmp_path):

@@ -22,7 +22,8 @@ from .shells import MEASURED
 from .surfels import Surfels
 
 MASK_WEIGHT = 0.02
-DEPTH_WEIGHT = 0.1
+DEPTH_WEIGHT = 0.1  # for the background
+MEASURED_WEIGHT = 1.0  # for an actor, whose depth the colours would otherwise spend on mending its size
 ORDER_WEIGHT = 0.1
 NORMAL_WEIGHT = 0.02
 STRAIN_WEIGHT = 0.0015
@@ -99,7 +100,7 @@ class Objective:
         frame, cover = window.frame, picture.alpha.detach()
         loss = MASK_WEIGHT * (_shown(picture, window) - frame.moving).square().mean()
         measured = cover * frame.moving * frame.confidence * (frame.confidence >= MEASURED)
-        loss = loss + DEPTH_WEIGHT * depth_loss(picture.depth, frame.depth, measured)
+        loss = loss + MEASURED_WEIGHT * depth_loss(picture.depth, frame.depth, measured)
         sunk = (picture.depth * window.backdrop_nearness - 1 + 2 * SOFTNESS).clamp(0, 0.3)
         loss = loss + ORDER_WEIGHT * (cover * frame.moving * sunk).mean()
         return loss + self.normal_weight * normal_loss(picture, window.camera) if normals else loss

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse
 import torch
-from scipy.ndimage import distance_transform_edt
+from scipy.ndimage import distance_transform_edt, median_filter
 from scipy.sparse.linalg import spsolve
 from torch import Tensor
 
@@ -35,7 +35,7 @@ def shell(stage: Stage, frame: int, region: Tensor, image: Tensor, zoom: float) 
         near = middle + relief[region].median() - relief
     else:
         inside = distance_transform_edt(~region.numpy(), return_distances=False, return_indices=True)
-        near = depth[tuple(torch.from_numpy(inside).long())]
+        near = torch.from_numpy(median_filter(depth.numpy()[tuple(inside)], 5))  # a network leaves stray points
 
     def side(surface: Tensor, fineness: float) -> Gaussians:
         size = (math.ceil(fineness * camera.width), math.ceil(fineness * camera.height))
