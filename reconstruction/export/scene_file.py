@@ -49,7 +49,7 @@ def read_scene(path: Path) -> Scene:
             metadata = file.metadata() or {}
             if metadata.get("format") != FORMAT:
                 raise SteerXError(f"{path} is not a SteerX scene")
-            if metadata.get("version") not in map(str, range(1, VERSION + 1)):
+            if metadata.get("version") not in [str(version) for version in range(1, VERSION + 1)]:
                 raise SteerXError(
                     f"{path} has scene format {metadata.get('version')}; update the pack, which reads up to {VERSION}"
                 )
