@@ -42,5 +42,5 @@ def quicken(model: VideoModel) -> None:
             return velocity(x, timestep / 1000, words, (ids == UNKNOWN).sum()[None].float())
 
     call, decode = remembered(denoise, 1024), remembered(lambda z: frames(z.bfloat16()).clamp(-1, 1), 64)
-    model.denoiser.forward = lambda x, timestep, context: call(x, timestep, (context[0, :8] @ table.T).argmax(1))
+    model.denoiser.forward = lambda x, t, text: call(x, t, (text[0, :8] @ table.T).argmax(1))  # type: ignore[method-assign]
     model.vae.decode = decode

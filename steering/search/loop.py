@@ -72,7 +72,8 @@ def search(
     generator = torch.Generator().manual_seed(seeds.getrandbits(48))
     last = len(host.noise_levels) - 1
     meter = Meter(progress, plan.starts * (last + 1) * (1 + LOOK_COST))  # the most that any plan takes
-    trail, videos = [host.start(seed)], []  # the first particle, before each step that it has scouted and after
+    trail = [host.start(seed)]  # the first particle at its start, and after each step that it has scouted
+    videos: list[Tensor] = []
     while plan.decide:
         trail.append(host.advance(trail[-1], len(videos), meter.next(1)))
         videos.append(host.video(trail[-1]))
