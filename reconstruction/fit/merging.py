@@ -77,7 +77,9 @@ def _pooled(gaussians: Gaussians, groups: Tensor, mass: Tensor) -> Gaussians:
     values = torch.cat([gaussians.means, gaussians.colours, gaussians.opacities[:, None]], 1)
     means, colours, opacities = _means(groups, values, mass)[0].split(3, 1)
     axes, offsets = rotations_of(gaussians.wxyz) * gaussians.scales.T, (gaussians.means - means[groups]).T
-    moments = sum(axis[:, None] * axis for axis in (*axes.unbind(1), offsets * OVERLAP**0.5))
+    moments = OVERLAP * offsets[:, None] * offsets
+    for axis in axes.unbind(1):
+        moments.addcmul_(axis[:, None], axis)
     variances, frames = torch.linalg.eigh(_means(groups, moments.flatten(0, 1).T, mass)[0].view(-1, 3, 3))
     frames = frames.flip(2) * torch.linalg.det(frames.flip(2))[:, None, None].sign()  # the thinnest axis is the third
     wxyz = roma.quat_xyzw_to_wxyz(roma.rotmat_to_unitquat(frames))

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
@@ -98,11 +97,11 @@ def _rounds(
                 shape[2].masked_fill_(places >= ends[some, None], -1e9)
                 shape = shape.flatten(1)
                 alpha = kernel.log_alpha(shape).clamp_(-20, math.log(STRONGEST)).exp_()  # exp is slow further down
-                alpha = F.threshold_(alpha, FAINTEST, 0.0).view(*places.shape, -1)
+                alpha = torch.threshold_(alpha, FAINTEST, 0.0).view(*places.shape, -1)
                 left = 1 - alpha
                 odds = alpha.div_(left)
                 left[:, 0] *= transmittance.index_select(0, some)
-                left = F.threshold_(left.cumprod_(1), OPAQUE, 0.0)
+                left = torch.threshold_(left.cumprod_(1), OPAQUE, 0.0)
                 transmittance.index_copy_(0, some, left[:, -1])
                 yield Round(some, ids, shape, channels.index_select(0, ids).view(*places.shape, -1), odds, left * odds)
             heads = heads + layers * torch.zeros_like(heads).index_fill_(0, waiting, 1)

@@ -25,11 +25,11 @@ def queues(splats: Splats, columns: int, rows: int) -> Iterator[tuple[Tensor, Te
     first, across, counts = (part.index_select(0, ids) for part in (low[1] * columns + low[0], across, across * down))
     sizes = torch.unique_consecutive(counts.cumsum(0) // SLAB, return_counts=True)[1].tolist()
     for slab in zip(*(part.split(sizes) for part in (ids, first, across, counts)), strict=True) if sizes else ():
-        yield _queue(*slab, columns, rows)
+        yield _queue(columns, rows, *slab)
 
 
 def _queue(
-    ids: Tensor, first: Tensor, across: Tensor, counts: Tensor, columns: int, rows: int
+    columns: int, rows: int, ids: Tensor, first: Tensor, across: Tensor, counts: Tensor
 ) -> tuple[Tensor, Tensor]:
     owner = torch.repeat_interleave(counts)
     starts = counts.cumsum(0, dtype=torch.int32) - counts
