@@ -15,6 +15,7 @@ from ..cli.console import choose_device
 from ..demo.tracer import TracedClip
 from ..reconstruction.builtin import BuiltinReconstructor
 from ..reconstruction.clips import read_clip
+from ..reconstruction.errors import SteerXError
 from ..reconstruction.fit.dynamic import Recipe, fit_actors
 from ..reconstruction.fit.dynamic.objective import depth_normals
 from ..reconstruction.fit.dynamic.stage import resized
@@ -112,9 +113,12 @@ def main(argv: list[str] | None = None) -> None:
     options = parser.parse_args(argv)
     rows: dict[str, list[Row]] = {}
     for clip in options.clips:
-        for variant, row in measure(clip, options, choose_device(options.device)):
-            rows.setdefault(variant, []).append(row)
-            print(line(f"{Path(clip).name} {variant}", row), flush=True)
+        try:
+            for variant, row in measure(clip, options, choose_device(options.device)):
+                rows.setdefault(variant, []).append(row)
+                print(line(f"{Path(clip).name} {variant}", row), flush=True)
+        except SteerXError as error:
+            print(f"{clip} is refused: {error}")
     for variant, found in rows.items():
         names = [name for name in found[0] if all(name in row for row in found)]
         print(line(f"mean {variant}", {name: mean(row[name] for row in found) for name in names}))
