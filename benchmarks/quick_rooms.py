@@ -41,6 +41,10 @@ def quicken(model: VideoModel) -> None:
         with torch.autocast("cpu", torch.bfloat16), sdpa_kernel(SDPBackend.MATH):
             return velocity(x, timestep / 1000, words, (ids == UNKNOWN).sum()[None].float())
 
-    call, decode = remembered(denoise, 1024), remembered(lambda z: frames(z.bfloat16()).clamp(-1, 1), 64)
-    model.denoiser.forward = lambda x, t, text: call(x, t, (text[0, :8] @ table.T).argmax(1))  # type: ignore[method-assign]
-    model.vae.decode = decode
+    call = remembered(denoise, 1024)
+
+    def forward(x: Tensor, timestep: Tensor, context: Tensor) -> Tensor:
+        return call(x, timestep, (context[0, : fast_transformer.TOKENS] @ table.T).argmax(1))
+
+    model.denoiser.forward = forward  # type: ignore[method-assign]
+    model.vae.decode = remembered(lambda latent: frames(latent.bfloat16()).clamp(-1, 1), 64)

@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from torch import Tensor
@@ -38,7 +39,7 @@ def score(arguments: Namespace) -> None:
 def lift(arguments: Namespace) -> None:
     if arguments.clip.resolve() == (arguments.out / IMAGES).resolve():
         raise SteerXError(f"the frames in {arguments.clip} would be written over; choose another --out")
-    with staged(arguments.out, is_scene_file, arguments.overwrite) as stage:
+    with staged(arguments.out, partial(is_scene_file, formats=arguments.export), arguments.overwrite) as stage:
         frames = read_clip(arguments.clip).frames
         reconstructor = choices.reconstructor(arguments)
         with about(arguments.clip):

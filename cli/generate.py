@@ -3,6 +3,7 @@
 import json
 from argparse import Namespace
 from dataclasses import asdict, fields, replace
+from functools import partial
 from pathlib import Path
 
 from torch import Tensor
@@ -21,17 +22,18 @@ from .console import bar, choose_device, quiet_libraries
 VIDEO, REPORT, CHART = "video.mp4", "report.json", "report.png"
 
 
-def is_result(path: Path) -> bool:
-    return is_scene_file(path) or str(path) in (VIDEO, REPORT, CHART)
-
-
 def generate(arguments: Namespace) -> None:
+    is_lifted = partial(is_scene_file, formats=arguments.export)
+
+    def is_result(path: Path) -> bool:
+        return is_lifted(path) or str(path) in (VIDEO, REPORT, CHART)
+
     with staged(arguments.out, is_result, arguments.overwrite) as stage:
         reconstructor = None if arguments.no_lift else choices.reconstructor(arguments)
         frames = write_steered(arguments, choices.reward(arguments, reconstructor), stage)
     if reconstructor:  # staged apart, so that nothing which befalls it can cost the finished video
         kept = f"the video and its report are in {arguments.out}, but there is no splat"
-        with commands.about(kept), staged(arguments.out, is_scene_file) as stage:
+        with commands.about(kept), staged(arguments.out, is_lifted) as stage:
             commands.write_lifted(reconstructor, frames, stage, arguments)
     print(f"Saved in {arguments.out}")
 

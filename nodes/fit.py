@@ -24,4 +24,4 @@ class FitSplats(Node):
         from ..reconstruction.fit.splats import fit_splats
 
         app = host.current()
-        return (fit_splats(scene, app.device(), steps or None, app.progress()),)
+        return (fit_splats(scene, app.cleared_device(), steps or None, app.progress()),)

@@ -28,4 +28,4 @@ class Fit4D(Node):
         from ..reconstruction.fit.dynamic import fit_dynamic
 
         app = host.current()
-        return (fit_dynamic(scene, app.device(), steps or None, app.progress()),)
+        return (fit_dynamic(scene, app.cleared_device(), steps or None, app.progress()),)

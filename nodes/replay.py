@@ -178,6 +178,9 @@ class GuiderHost:
     def video(self, particle: Particle) -> Tensor:
         return video_of(self.prediction(particle))
 
+    def shed(self, particle: Particle) -> Particle:
+        return replace(particle, pause=particle.pause and replace(particle.pause, caches=CacheState()))
+
     def fork(self, particle: Particle, seed: int, renoise: float) -> Particle:
         if particle.pause is None:  # a sampler that reports no steps cannot be paused, and has run to its end
             return Particle(seed, seed)
@@ -188,8 +191,8 @@ class GuiderHost:
         run = Run(stage, first, origin=particle.pause.x0, fresh=derived(seed, "fork"))
         if renoise < 1:
             run = replace(run, renoise=renoise, old_noise=(1 - renoise**2) ** 0.5 * particle.pause.noise)
-        pause = replace(particle.pause, caches=CacheState())  # what its parent cached fits no other noise
-        return replace(child, run=run, pause=pause, output=self.prediction(particle))
+        # What its parent cached fits no other noise.
+        return replace(self.shed(child), run=run, output=self.prediction(particle))
 
 
 class StandIn:

@@ -36,7 +36,7 @@ STEERING_INPUTS = {
     ),
     "strategy": choice(
         STRATEGIES,
-        "auto: fork the best candidate while the picture forms, then finish one. "
+        "auto: try several scenes while the picture forms, then refine the best. "
         "steerx: the paper's resampling. best-of-n: finish every seed and keep the best.",
     ),
 }

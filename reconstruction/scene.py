@@ -48,6 +48,11 @@ class Actors:
     wxyz: Tensor  # [N, B, 4]: at frame n, bone b takes a point p at rest to wxyz p + translations
     translations: Tensor  # [N, B, 3]
 
+    @property
+    def stiff(self) -> bool:
+        """Whether every splat follows a single bone, as in a reconstructor's cut-outs, which no fit has made."""
+        return not self.weights[:, 1:].any()
+
 
 @dataclass(frozen=True)
 class Scene:

@@ -78,8 +78,8 @@ def _product_table() -> list[list[float]]:
 
 def quaternions(turns: Tensor) -> Tensor:
     """Rotation vectors [..., 3] as wxyz, with no branch that would make a GPU wait."""
-    half = turns.norm(dim=-1, keepdim=True) / 2
-    return torch.cat([half.cos(), turns / 2 * (half / math.pi).sinc()], -1)
+    half = turns.norm(dim=-1, keepdim=True).clamp_min(1e-8) / 2
+    return torch.cat([half.cos(), turns / 2 * (half.sin() / half)], -1)
 
 
 def rotated(wxyz: Tensor, vectors: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from .patcher import Managed
 from .standalone import Monitor, Standalone
 
 TICKS = 1000
+FIT_MEMORY = 8 * 2**30
 RATIOS = ("downscale_ratio_spacial", "downscale_ratio_temporal")  # recent empty latents say what they were sized for
 # Given one step, these return their noise.
 NEED_TWO_STEPS = ("sample_unipc", "sample_unipc_bh2", "dpm_fast_function", "dpm_adaptive_function")
@@ -54,6 +55,10 @@ class ComfyUI(Standalone):
 
     def device(self) -> torch.device:
         return comfy.model_management.get_torch_device()
+
+    def cleared_device(self) -> torch.device:
+        comfy.model_management.free_memory(FIT_MEMORY, self.device())
+        return self.device()
 
     def output_device(self) -> torch.device:
         return comfy.model_management.intermediate_device()

@@ -41,6 +41,10 @@ class Standalone:
     def device(self) -> torch.device:
         return torch.device("cpu")
 
+    def cleared_device(self) -> torch.device:
+        """The device, once idle models have made room on it for a fit."""
+        return self.device()
+
     def output_device(self) -> torch.device:
         return torch.device("cpu")
 

@@ -35,7 +35,8 @@ def cut_out(scene: Scene, subjects: np.ndarray) -> Actors:
         wanted = torch.from_numpy(resized(mask[None], *size)[0])
         parts.append(splat_surface(scene.images[frame], cameras[frame], torch.from_numpy(depth), wanted))
 
-    paths = torch.stack([_path(scene, subjects == label) for label in labels], 1)  # [T, B, 3]
+    widths = [float((part.means.amax(0) - part.means.amin(0)).norm()) if len(part) else 0.0 for part in parts]
+    paths = torch.stack([_path(scene, subjects == n, w) for n, w in zip(labels, widths, strict=True)], 1)  # [T, B, 3]
     turns = cameras.camera_to_world[:, :3, :3] @ cameras.world_to_camera[frame, :3, :3]
     wxyz = roma.quat_xyzw_to_wxyz(roma.rotmat_to_unitquat(turns))[:, None].repeat(1, len(labels), 1)
     bones = torch.cat([torch.full((len(part), 4), bone) for bone, part in enumerate(parts)])
@@ -43,9 +44,16 @@ def cut_out(scene: Scene, subjects: np.ndarray) -> Actors:
     return Actors(joined(*parts), bones, weights, wxyz, paths - paths[frame] @ turns.mT)
 
 
-def _path(scene: Scene, masks: np.ndarray) -> Tensor:
-    """The middle [T, 3] of a subject. Where it is out of sight, that is taken from the frames on either side."""
+def _path(scene: Scene, masks: np.ndarray, width: float) -> Tensor:
+    """The middle [T, 3] of a subject. Where it is out of sight, that is taken from the frames on either side.
+
+    Before it enters over an edge of the picture, and after it leaves, it waits its own width beyond that edge.
+    """
     frames = np.flatnonzero(masks.any((1, 2))).tolist()
     seen = np.array([scene.cameras[t].unproject(scene.depth[t, None])[0].numpy()[masks[t]].mean(0) for t in frames])
     path = np.stack([np.interp(np.arange(len(masks)), frames, axis) for axis in seen.T], 1)
-    return torch.from_numpy(gaussian_filter1d(path, 0.5, axis=0, mode="nearest")).float()
+    path = gaussian_filter1d(path, 0.5, axis=0, mode="nearest")
+    for end, unseen in ((frames[0], np.s_[: frames[0]]), (frames[-1], np.s_[frames[-1] + 1 :])):
+        outward = [int(lines[-1].any()) - int(lines[0].any()) for lines in (masks[end].T, masks[end])]
+        path[unseen] += width * scene.cameras.camera_to_world[end, :3, :2].numpy() @ outward
+    return torch.from_numpy(path).float()

@@ -21,13 +21,13 @@ SOLID = 0.1  # the opacity from which a splat's centre is a point of a cloud
 OUTLINE_SIZE = 0.05  # of a camera in the GLB, as a share of the typical depth
 
 
-def is_scene_file(path: Path) -> bool:
-    """Whether `write_folder` may write this path, which is relative to its folder."""
+def is_scene_file(path: Path, formats: Collection[str] = ()) -> bool:
+    """Whether `write_folder` may write this path, which is relative to its folder, when asked for `formats`."""
     frame = path.parent == Path(IMAGES) and FRAME_NAME.fullmatch(path.name)
     return (
         bool(frame)
         or str(path) in (SCENE_FILE, SPLAT, TRANSFORMS)
-        or any(kind.writes(path) for kind in FORMATS.values())
+        or any(FORMATS[name].writes(path) for name in formats)
     )
 
 

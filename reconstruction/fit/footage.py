@@ -20,6 +20,7 @@ class Frame:
     confidence: Tensor  # [H, W]
     moving: Tensor  # [H, W], 1 on what moves and 0 elsewhere
     still: Tensor  # [H, W], 1 where neither it nor its rim is
+    anchor: Tensor  # [H, W], how firmly the background is held to `depth`; a guessed dome has nothing else to hold it
 
 
 class Footage:
@@ -34,7 +35,9 @@ class Footage:
         moving = torch.zeros_like(scene.depth) if scene.moving is None else scene.moving.float()
         rim = max(1, round(RIM * max(moving.shape[1:])))
         still = 1 - max_pool2d(moving, 2 * rim + 1, 1, rim)
-        self.maps = owned(torch.stack([scene.depth, scene.confidence, moving, still], 1), device)  # [N, 4, h, w]
+        anchor = still * scene.confidence if scene.depth_measured else still
+        maps = scene.depth, scene.confidence, moving, still, anchor
+        self.maps = owned(torch.stack(maps, 1), device)  # [N, 5, h, w]
 
     def __len__(self) -> int:
         return len(self.images)

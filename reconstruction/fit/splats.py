@@ -66,17 +66,17 @@ def fit_splats(scene: Scene, device: torch.device, steps: int | None = None, pro
         start = merged(scene.gaussians, footage.cameras, round(START_SHARE * most), portion(progress, 0, 0.03))
         cloud = Cloud(start, device, steps, most, thinnest=THINNEST * pixel_sizes(start.means, footage.cameras))
         rig = Rig(footage.cameras, float(scene.depth.median()), device, travels=scene.depth_measured)
-        learners: list[Learner] = [cloud] if scene.actors else [cloud, rig]  # actors are fitted to these cameras
+        fitted_actors = scene.actors and not scene.actors.stiff  # which hold only for these cameras
+        learners: list[Learner] = [cloud] if fitted_actors else [cloud, rig]
 
         def loss(view: int, done: float) -> Tensor:
             if cloud.steps_taken == round(SWEEP * steps) and scene.depth_measured:
                 cloud.remove(floating(cloud.result(), scene).to(device))
             frame, picture = footage[view], draw(cloud.gaussians(), rig[view])
             cloud.watch(picture)
-            trust = frame.still * (frame.confidence if scene.depth_measured else 1)
             return (
                 colour_loss(picture.channels, frame.colour, frame.still)
-                + DEPTH_WEIGHT * depth_loss(picture.depth, frame.depth, trust)
+                + DEPTH_WEIGHT * depth_loss(picture.depth, frame.depth, frame.anchor)
                 + COVER_WEIGHT * (frame.still * (1 - picture.alpha)).mean()
             )
 

@@ -68,7 +68,7 @@ class Blend(torch.autograd.Function):
             own = (one.channels @ here).mul_(one.weights)
             upto = own.cumsum(1)
             total = behind.index_select(0, one.tiles) + upto[:, -1:]
-            behind.index_copy_(0, one.tiles, total)
+            behind[one.tiles] = total
             of_log_alpha = own.addcmul_(upto.sub_(total), one.odds)
             uncapped = torch.ops.aten.hardtanh_backward(of_log_alpha, one.odds, -1, STRONGEST / (1 - STRONGEST) - 0.1)
             gradients[:size].index_add_(1, one.ids, context.kernel.gradient(one.shape, uncapped.flatten(0, 1)))
@@ -102,6 +102,6 @@ def _rounds(
                 odds = alpha.div_(left)
                 left[:, 0] *= transmittance.index_select(0, some)
                 left = torch.threshold_(left.cumprod_(1), OPAQUE, 0.0)
-                transmittance.index_copy_(0, some, left[:, -1])
+                transmittance[some] = left[:, -1]
                 yield Round(some, ids, shape, channels.index_select(0, ids).view(*places.shape, -1), odds, left * odds)
             heads = heads + layers * torch.zeros_like(heads).index_fill_(0, waiting, 1)

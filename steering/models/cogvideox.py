@@ -91,6 +91,7 @@ def load(folder: Path, index: dict[str, Any], dtypes: Dtypes) -> VideoModel:
         raise SteerXError(f"the scheduler of {folder} is {name}; it must be {DDIM} or {DPM}, with v_prediction")
     flow, tokenizer = FlowView(scheduler), load_tokenizer(folder / "tokenizer")
     transformer = load_part(CogVideoXTransformer3DModel, folder / "transformer", dtypes.denoiser)
+    transformer.patch_embed.to(dtypes.denoiser)  # its table of positions is made in float64, which Apple's GPUs lack
     encoder = load_part(T5EncoderModel, folder / "text_encoder", dtypes.text)
     vae = load_part(AutoencoderKLCogVideoX, folder / "vae", dtypes.vae)
     vae.enable_tiling()

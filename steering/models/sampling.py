@@ -135,6 +135,9 @@ class SchedulerHost:
 
     video = prediction
 
+    def shed(self, particle: Particle) -> Particle:
+        return replace(particle, scheduler=None)
+
     def fork(self, particle: Particle, seed: int, renoise: float) -> Particle:
         generator, step = torch.Generator().manual_seed(seed), particle.step
         noise = self.noise(generator)

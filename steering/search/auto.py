@@ -36,6 +36,8 @@ def auto(host: Host, particles: int) -> Plan:
 
 def decide(host: Host, particles: int, videos: list[Tensor]) -> Plan | None:
     step, levels = len(videos) - 1, host.noise_levels
+    if not videos[-1].isfinite().all():  # its forks would all be as broken, but other seeds may not be
+        return Plan(particles)
     # Forks stay in the stage that the scout has reached, so that no model loads twice for them.
     handing_over = step + 1 in host.stages and step > 0 and levels[step] <= FORMED
     if handing_over or has_formed(videos, levels):

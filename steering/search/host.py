@@ -35,6 +35,9 @@ class Host(Protocol[Particle]):
     def video(self, particle: Particle) -> Tensor:
         """The part of that which is the video [B, C, T, h, w]."""
 
+    def shed(self, particle: Particle) -> Particle:
+        """The particle without what only `advance` needs, to keep for forking."""
+
     def fork(self, particle: Particle, seed: int, renoise: float) -> Particle:
         """A child that goes on from the next step with noise of its own.
 

@@ -75,7 +75,7 @@ def search(
     trail = [host.start(seed)]  # the first particle at its start, and after each step that it has scouted
     videos: list[Tensor] = []
     while plan.decide:
-        trail.append(host.advance(trail[-1], len(videos), meter.next(1)))
+        trail[-1:] = host.shed(trail[-1]), host.advance(trail[-1], len(videos), meter.next(1))
         videos.append(host.video(trail[-1]))
         plan = plan.decide(videos) or plan
     meter.total = work(plan, last)

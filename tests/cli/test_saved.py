@@ -44,3 +44,12 @@ def test_lift_exports_too(scene, tmp_path, monkeypatch):
     monkeypatch.setattr("comfyui_steerx.cli.choices.reconstructor", lambda _: lambda frames, progress: scene)
     assert main(["lift", "images", "--out", "new", "--export", "splat", "point_sequence"]) == 0
     assert (tmp_path / "new/scene.splat").stat().st_size == 32 * 399 and (tmp_path / "new/points").is_dir()
+
+
+def test_overwriting_a_scene_leaves_files_of_formats_that_were_not_asked_for(scene, tmp_path, monkeypatch):
+    monkeypatch.setattr("comfyui_steerx.cli.choices.reconstructor", lambda _: lambda frames, progress: scene)
+    (mine := tmp_path / "new/trajectory.txt").parent.mkdir()
+    mine.write_text("mine")
+    lift = ["lift", "images", "--out", "new", "--fit-steps", "0"]
+    assert main([*lift, "--export", "tum"]) == 1
+    assert main(lift) == main([*lift, "--overwrite"]) == 0 and mine.read_text() == "mine"

@@ -13,6 +13,7 @@ from comfyui_steerx.demo.tracer import traced_clip
 from comfyui_steerx.nodes import host
 from comfyui_steerx.nodes.fit_4d import Fit4D
 from comfyui_steerx.nodes.host.standalone import Standalone
+from comfyui_steerx.reconstruction.builtin.cutouts import cut_out
 from comfyui_steerx.reconstruction.cameras import Cameras
 from comfyui_steerx.reconstruction.clips import read_clip
 from comfyui_steerx.reconstruction.export.pictures import write_video
@@ -137,6 +138,16 @@ def test_where_nothing_moves_the_fit_is_the_still_one(jointed, specks):
     scene = replace(jointed, moving=moving)
     found = fit_dynamic(scene, CPU, 2)
     assert found.actors is None and torch.allclose(found.gaussians.means, fit_splats(scene, CPU, 2).gaussians.means)
+
+
+@pytest.mark.parametrize("fit", [fit_splats, fit_dynamic])
+def test_a_cut_out_neither_holds_the_cameras_nor_is_lost_for_being_small(jointed, fit):
+    moving = torch.zeros_like(jointed.moving)
+    moving[:, 30:32, 40:42] = True
+    scene = replace(jointed, moving=moving, actors=cut_out(jointed, moving.long().numpy()))
+    found = fit(scene, CPU, 12)
+    assert found.actors is scene.actors
+    assert not torch.allclose(found.cameras.world_to_camera, scene.cameras.world_to_camera, atol=1e-5)
 
 
 @pytest.mark.parametrize("case", ["two frames", "all moves", "one frame's mask", "one step"])

@@ -118,7 +118,7 @@ def test_overwriting_replaces_all_earlier_results_and_nothing_else(tmp_path):
     (tmp_path / "images/mine.png").write_text("mine")
     with pytest.raises(SteerXError, match="already exists"), staged(tmp_path, is_scene_file):
         pytest.fail("the work began")
-    with staged(tmp_path, is_scene_file, overwrite=True) as stage:
+    with staged(tmp_path, lambda path: is_scene_file(path, FORMATS), overwrite=True) as stage:
         (stage / "scene.ply").write_text("new")
     assert contents(tmp_path) == {"images": False, "images/mine.png": b"mine", "scene.ply": b"new"}
 

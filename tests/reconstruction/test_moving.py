@@ -1,5 +1,6 @@
 """What the built-in reconstructor makes of things that move."""
 
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -9,13 +10,14 @@ from comfyui_steerx.benchmarks.cameras import bmx_overlap, overlap
 from comfyui_steerx.demo.tracer import traced_clip
 from comfyui_steerx.nodes.reconstruct import Reconstruct
 from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor
+from comfyui_steerx.reconstruction.builtin.cutouts import cut_out
 from comfyui_steerx.reconstruction.caveats import TINT, caveats, notice
 from comfyui_steerx.reconstruction.clips import read_clip
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.learned import MvDust3rReconstructor
 from comfyui_steerx.reconstruction.paths import path_error
 from comfyui_steerx.reconstruction.render import render
-from comfyui_steerx.reconstruction.skinning import at
+from comfyui_steerx.reconstruction.skinning import at, posed
 
 
 @cache
@@ -103,3 +105,13 @@ def test_a_fox_that_the_camera_follows_is_not_put_far_away(reference):
     red, _, blue = scene.images[:, 2::5, 2::5][scene.moving].float().mean(0)
     assert red > 1.5 * blue
     assert 0.7 < scene.depth[scene.moving].median() / scene.depth.median() < 1
+
+
+def test_a_cut_out_is_out_of_sight_before_its_subject_enters():
+    _, scene = flight("static")
+    subjects = torch.zeros_like(scene.moving)
+    for frame in range(4, 17):
+        subjects[frame, 50:70, max(0, 8 * frame - 44) : 8 * frame - 24] = True
+    actors = cut_out(replace(scene, depth=torch.full_like(scene.depth, 3)), subjects.long().numpy())
+    drawn = [float(render(posed(actors, frame), scene.cameras[frame]).alpha.sum()) for frame in (0, 3, 10)]
+    assert drawn[:2] == [0, 0] and drawn[2] > 350

@@ -73,6 +73,9 @@ class ToyHost:
         signal = (1 - self.sigma(particle.step)) * self.size
         return torch.arange(3.0).view(1, 1, 3) * signal / math.hypot(signal, self.sigma(particle.step))
 
+    def shed(self, particle):
+        return replace(particle, seed=None)  # without which it cannot advance
+
     def fork(self, particle, seed, renoise):
         self.forks.append(renoise)
         if not renoise:

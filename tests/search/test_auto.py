@@ -1,4 +1,6 @@
 import itertools
+import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -58,3 +60,12 @@ def test_with_four_steps_it_tries_many_starts_and_finishes_few():
 def test_where_nothing_forms_before_the_end_it_is_best_of_n(run, toy_host):
     ours, best = (run(toy_host(False, steps=3, shift=100), abs, strategy, 3) for strategy in ("auto", "best-of-n"))
     assert ours.winner.x == pytest.approx(best.winner.x) and ours.cost == best.cost == (9, 3)
+
+
+def test_a_scout_that_gives_nan_leaves_the_price_to_other_seeds(run, toy_host):
+    host = toy_host(False)
+    start, video = host.start, host.video
+    host.start = lambda seed: start(seed) if seed else replace(start(seed), x=math.nan)
+    host.video = lambda particle: video(particle) + 0 * particle.x
+    outcome = run(host, abs, "auto", 3, seed=0)
+    assert math.isfinite(outcome.winner.x) and host.calls == 60

@@ -44,8 +44,10 @@ def fit_dynamic(scene: Scene, device: torch.device, steps: int | None = None, pr
         return scene
     moves = scene.moving is not None and bool(scene.moving.any())
     share = 0.35 if moves else 1.0
-    scene = fit_splats(scene, device, steps, portion(progress, 0, share))
-    return fit_actors(scene, device, steps, portion(progress, share, 1)) if moves else scene
+    fitted = fit_splats(replace(scene, actors=None), device, steps, portion(progress, 0, share))
+    if moves:
+        fitted = fit_actors(fitted, device, steps, portion(progress, share, 1))
+    return replace(fitted, actors=fitted.actors or scene.actors)  # a subject too small to fit keeps its cut-out
 
 
 def fit_actors(

@@ -84,7 +84,7 @@ class Objective:
         cast = (shadow.posed(shadow.warp.motions()[view])[1] for shadow in shadows)
         whole = draw(joined(background.gaussians(), refined, *cast), self.cameras[view])
         error = colour_loss(whole.channels, frame.colour, torch.ones_like(whole.alpha))
-        error = error + DEPTH_WEIGHT * depth_loss(whole.depth, frame.depth, frame.still * frame.confidence)
+        error = error + DEPTH_WEIGHT * depth_loss(whole.depth, frame.depth, frame.anchor)
         surface = self._surface(picture, window, True) + _colours(picture, window)
         return loss + (error * whole.alpha.numel() + surface * picture.alpha.numel()) / self.area
 

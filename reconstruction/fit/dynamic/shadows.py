@@ -15,6 +15,7 @@ from ...learned.flow import look_up, within
 from ...progress import Progress, each, portion
 from ...skinning import Motions
 from ...splatting import SPREAD, splat_surface
+from ...tracking import fitted_size
 from .bones import INFLUENCES, clustered
 from .parts import Part, outward
 from .stage import Stage, resized
@@ -35,7 +36,8 @@ def find_shadow(stage: Stage, caster: Part, progress: Progress) -> Part | None:
         return None
     camera = stage.cameras[rest]
     maps = torch.stack([max_pool2d(core[None].float(), 13, 1, 6)[0] * shade[rest], stage.backdrop_depth[rest]])
-    darkness, depth = resized(maps, math.ceil(camera.width / COARSE), math.ceil(camera.height / COARSE), "area")
+    size = fitted_size(camera.width, camera.height, math.ceil(max(camera.width, camera.height) / COARSE))
+    darkness, depth = resized(maps, *size, "area")
     wanted = darkness > DARK / 4
     if wanted.sum() < 4 * INFLUENCES:
         return None
