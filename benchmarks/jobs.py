@@ -47,7 +47,7 @@ def steerx(*words: object) -> None:
 
 def time_clip(name: str, path: Path, folder: Path) -> Scene:
     timed(f"{name}: steerx score", partial(steerx, "score", path))
-    timed(f"{name}: steerx lift", partial(steerx, "lift", path, "--out", folder))
+    timed(f"{name}: steerx lift, unfitted", partial(steerx, "lift", path, "--out", folder, "--fit-steps", 0))
     timed(f"{name}: steerx render", partial(steerx, "render", folder, "--out", folder / "flight.mp4"))
     frames = read_clip(path).frames / 255
     timed(f"{name}: Score Clips", partial(ScoreClips().run, frames))

@@ -82,7 +82,8 @@ def _rounds(
     tiles = torch.arange(rows * columns, device=shapes.device)
     middles = (torch.stack([tiles % columns, tiles // columns]).to(shapes) + 0.5) * TILE  # [2, tiles]
     transmittance = shapes.new_ones(len(tiles), TILE * TILE)
-    batch = 1 << (14 if shapes.is_cpu else 21)  # pairs blended at once: a CPU wants them in its cache
+    # Pairs blended at once. A CPU wants them in its cache, together with what a backward pass adds.
+    batch = 1 << (21 if not shapes.is_cpu else 14 if shapes.requires_grad else 16)
     shapes = shapes.T.contiguous()
     for queue, lengths in queues(splats, columns, rows):
         ends = lengths.cumsum(0)
