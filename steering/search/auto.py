@@ -24,7 +24,7 @@ class Heat:
     weight: float  # its claim on the budget
 
 
-# While the picture forms, a gentle fork already gives another scene, and a full one would blur it. Afterwards a full
+# While the picture forms, a gentle fork already rearranges the scene, and a full one would blur it. Afterwards a full
 # fork keeps the scene, and sheds the wobble that the old noise left in it.
 HEATS = (Heat(-0.8, 0.6, 3.2), Heat(0.2, 0.6, 0.7), Heat(1.0, 1, 1), Heat(1.45, 1, 1), Heat(1.95, 1, 1))
 END = 2.5  # from here on a fork changes too little to matter
