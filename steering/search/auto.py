@@ -20,13 +20,13 @@ class Heat:
     """A round of forks. They run until the next heat's begin, and are then judged beside their parent."""
 
     clarity: float  # where they begin, counted from where the picture formed
-    renoise: float  # the share of their noise that is fresh
     weight: float  # its claim on the budget
 
 
-# While the picture forms, a gentle fork already rearranges the scene, and a full one would blur it. Afterwards a full
-# fork keeps the scene, and sheds the wobble that the old noise left in it.
-HEATS = (Heat(-0.8, 0.6, 3.2), Heat(0.2, 0.6, 0.7), Heat(1.0, 1, 1), Heat(1.45, 1, 1), Heat(1.95, 1, 1))
+HEATS = (Heat(-0.8, 3.2), Heat(0.2, 0.7), Heat(1.0, 1), Heat(1.45, 1), Heat(1.95, 1))
+# While the picture forms, a gentle fork already rearranges the scene, and a full one would blur it. Once the parent's
+# prediction has settled, a full fork keeps the scene, and sheds the wobble that the old noise left in it.
+GENTLE, SETTLED = 0.6, 0.5  # a share of fresh noise, and a clarity
 END = 2.5  # from here on a fork changes too little to matter
 
 
@@ -64,7 +64,7 @@ def plan_about(formed: int, noise_levels: Sequence[float], particles: int, earli
     checkpoints, before = [], 1
     for first, width in zip([*firsts, end], [*widths, 1], strict=True):
         if first < total and max(before, width) > 1:
-            renoise = heats[first].renoise if first in heats and first > 1 else 1  # step 0 leaves nothing to blur
+            renoise = GENTLE if first > 1 and offsets[first - 1] < SETTLED else 1.0  # step 0 leaves nothing to blur
             checkpoints.append(Checkpoint(first - 1, width, partial(beam, max(1, width // 4), renoise)))
         before = width
     return Plan(1, tuple(checkpoints))

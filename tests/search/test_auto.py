@@ -69,3 +69,9 @@ def test_a_scout_that_gives_nan_leaves_the_price_to_other_seeds(run, toy_host):
     host.video = lambda particle: video(particle) + 0 * particle.x
     outcome = run(host, abs, "auto", 3, seed=0)
     assert math.isfinite(outcome.winner.x) and host.calls == 60
+
+
+def test_a_prediction_that_has_only_just_formed_is_forked_gently_however_long_the_next_stride():
+    weights = torch.zeros(9)
+    forks = [each.select(weights, each.size, None)[-1].renoise for each in plan_about(1, LIGHTNING, 4).checkpoints]
+    assert forks == [1, 0.6, 1]
