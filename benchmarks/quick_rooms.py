@@ -46,5 +46,5 @@ def quicken(model: VideoModel) -> None:
     def forward(x: Tensor, timestep: Tensor, context: Tensor) -> Tensor:
         return call(x, timestep, (context[0, : fast_transformer.TOKENS] @ table.T).argmax(1))
 
-    model.denoiser.forward = forward  # type: ignore[method-assign]
-    model.vae.decode = remembered(lambda latent: frames(latent.bfloat16()).clamp(-1, 1), 64)
+    model.denoiser.forward = forward
+    model.vae.decode = remembered(lambda latent: frames(latent.bfloat16()).clamp(-1, 1), 64)  # type: ignore[method-assign]

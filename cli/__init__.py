@@ -3,6 +3,7 @@
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 import torch
 
@@ -15,9 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
     try:
         with explained(), torch.inference_mode():
-            from . import commands, generate, saved
-
-            module = generate if "prompt" in arguments else saved if "scene" in arguments else commands
+            # Each subcommand imports its own libraries, so that no other waits for them or misses them.
+            module = import_module(".saved" if "scene" in arguments else f".{arguments.command}", __name__)
             getattr(module, arguments.command)(arguments)
     except (SteerXError, OSError) as error:
         return failed(str(error))

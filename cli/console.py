@@ -1,8 +1,9 @@
-"""The command's side of a run: its progress bars and its device."""
+"""The command's side of a run: its progress bars, its messages and its device."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 from tqdm import tqdm
@@ -40,3 +41,12 @@ def quiet_libraries() -> None:
     os.environ.setdefault("DIFFUSERS_VERBOSITY", "critical")
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+
+
+@contextmanager
+def about(subject: str | Path) -> Iterator[None]:
+    """Lead into a message from code that saw only the frames."""
+    try:
+        yield
+    except SteerXError as error:
+        raise SteerXError(f"{subject}: {error}") from error

@@ -16,8 +16,8 @@ from ..steering.judge import Judge
 from ..steering.models.request import Request, make_host
 from ..steering.rewards.score import Reward
 from ..steering.steer import Steering, steer
-from . import choices, commands
-from .console import bar, choose_device, quiet_libraries
+from . import choices, lift
+from .console import about, bar, choose_device, quiet_libraries
 
 VIDEO, REPORT, CHART = "video.mp4", "report.json", "report.png"
 
@@ -33,8 +33,8 @@ def generate(arguments: Namespace) -> None:
         frames = write_steered(arguments, choices.reward(arguments, reconstructor), stage)
     if reconstructor:  # staged apart, so that nothing which befalls it can cost the finished video
         kept = f"the video and its report are in {arguments.out}, but there is no splat"
-        with commands.about(kept), staged(arguments.out, is_lifted) as stage:
-            commands.write_lifted(reconstructor, frames, stage, arguments)
+        with about(kept), staged(arguments.out, is_lifted) as stage:
+            lift.write_lifted(reconstructor, frames, stage, arguments)
     print(f"Saved in {arguments.out}")
 
 

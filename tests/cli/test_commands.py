@@ -94,7 +94,7 @@ def run_out_of_memory(*_):
     [(lambda *_: signal.raise_signal(signal.SIGTERM), 130, "stopped"), (run_out_of_memory, 1, "out of memory")],
 )
 def test_a_mishap_while_lifting_does_not_cost_the_video(tmp_path, monkeypatch, capfd, mishap, status, message):
-    monkeypatch.setattr("comfyui_steerx.cli.commands.write_lifted", mishap)
+    monkeypatch.setattr("comfyui_steerx.cli.lift.write_lifted", mishap)
     assert steerx("generate", "orbit", "--out", tmp_path, "--particles", 1, *SMALL) == status
     err = capfd.readouterr().err
     assert err.count("\n") == 1 and message in err and names(tmp_path) == VIDEO_FILES

@@ -40,7 +40,7 @@ def test_export_adds_files_and_replaces_only_those_asked_for(scene, tmp_path, ca
 
 
 def test_lift_exports_too(scene, tmp_path, monkeypatch):
-    monkeypatch.setattr("comfyui_steerx.cli.commands.write_folder", lambda _, *rest: write_folder(scene, *rest))
+    monkeypatch.setattr("comfyui_steerx.cli.lift.write_folder", lambda _, *rest: write_folder(scene, *rest))
     monkeypatch.setattr("comfyui_steerx.cli.choices.reconstructor", lambda _: lambda frames, progress: scene)
     assert main(["lift", "images", "--out", "new", "--export", "splat", "point_sequence"]) == 0
     assert (tmp_path / "new/scene.splat").stat().st_size == 32 * 399 and (tmp_path / "new/points").is_dir()

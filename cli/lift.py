@@ -1,9 +1,6 @@
-"""The subcommands that work on clips. Each imports its own libraries, so that a missing one stops no other."""
+"""`steerx lift`: a clip to a saved scene."""
 
-import json
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -15,25 +12,9 @@ from ..reconstruction.errors import SteerXError
 from ..reconstruction.export.folder import is_scene_file, write_folder
 from ..reconstruction.export.pictures import IMAGES
 from ..reconstruction.export.staging import staged
-from ..reconstruction.progress import portion
 from ..reconstruction.scene import Reconstructor
 from . import choices
-from .console import bar, choose_device
-
-
-def score(arguments: Namespace) -> None:
-    if arguments.reward == "rigidity" and arguments.reconstructor != "built-in":
-        raise SteerXError("rigidity uses no reconstructor: add --reward gs-met3r or --reward dyn-met3r")
-    reward, results, count = choices.reward(arguments), [], len(arguments.clips)
-    with bar("Scoring") as progress:
-        for index, clip in enumerate(arguments.clips):
-            frames = read_clip(Path(clip)).frames
-            with about(clip):
-                result = reward(frames, portion(progress, index / count, (index + 1) / count))
-            curve = None if result.curve is None else [round(value, 4) for value in result.curve.tolist()]
-            results.append({"clip": clip, "score": result.value, "verdict": result.verdict, "curve": curve})
-    lines = ("{score:8.3f}  {verdict:<12} {clip}".format_map(result) for result in results)
-    print(json.dumps(results, indent=1) if arguments.json else "\n".join(lines))
+from .console import about, bar, choose_device
 
 
 def lift(arguments: Namespace) -> None:
@@ -63,12 +44,3 @@ def write_lifted(reconstructor: Reconstructor, frames: Tensor, folder: Path, arg
     with bar("Saving") as progress:
         write_folder(scene, folder, progress, arguments.export)
     print(f"{len(scene.gaussians):,} Gaussians from {len(scene.cameras)} views")
-
-
-@contextmanager
-def about(subject: str | Path) -> Iterator[None]:
-    """Lead into a message from code that saw only the frames."""
-    try:
-        yield
-    except SteerXError as error:
-        raise SteerXError(f"{subject}: {error}") from error
