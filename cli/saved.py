@@ -8,7 +8,7 @@ from pathlib import Path
 from ..reconstruction.clips import IMAGE_SUFFIXES
 from ..reconstruction.errors import SteerXError
 from ..reconstruction.export.folder import write_formats
-from ..reconstruction.export.formats import FORMATS, SCENE_FILE
+from ..reconstruction.export.formats import SCENE_FILE, is_export
 from ..reconstruction.export.pictures import FRAME_NAME, frame_name, write_png, write_video
 from ..reconstruction.export.scene_file import read_scene
 from ..reconstruction.export.staging import staged
@@ -39,10 +39,7 @@ def render(arguments: Namespace) -> None:
 
 def export(arguments: Namespace) -> None:
     path, formats = scene_file(arguments.scene), arguments.formats
-
-    def is_asked_for(file: Path) -> bool:
-        return any(FORMATS[name].writes(file) for name in formats)
-
+    is_asked_for = partial(is_export, formats=formats)
     with bar("Exporting") as progress, staged(path.parent, is_asked_for, arguments.overwrite) as stage:
         write_formats(read_scene(path), stage, formats, progress)
     print(f"Saved in {path.parent}")

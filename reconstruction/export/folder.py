@@ -9,7 +9,7 @@ from ..progress import Progress, each, portion, silent
 from ..scene import Scene
 from ..skinning import at, posed
 from .camera_files import transforms, write_colmap, write_tum
-from .formats import FORMATS, SCENE_FILE
+from .formats import SCENE_FILE, is_export
 from .glb import write_glb
 from .pictures import FRAME_NAME, IMAGES, frame_name, write_frames
 from .ply import write_ply, write_points
@@ -24,11 +24,7 @@ OUTLINE_SIZE = 0.05  # of a camera in the GLB, as a share of the typical depth
 def is_scene_file(path: Path, formats: Collection[str] = ()) -> bool:
     """Whether `write_folder` may write this path, which is relative to its folder, when asked for `formats`."""
     frame = path.parent == Path(IMAGES) and FRAME_NAME.fullmatch(path.name)
-    return (
-        bool(frame)
-        or str(path) in (SCENE_FILE, SPLAT, TRANSFORMS)
-        or any(FORMATS[name].writes(path) for name in formats)
-    )
+    return bool(frame) or str(path) in (SCENE_FILE, SPLAT, TRANSFORMS) or is_export(path, formats)
 
 
 def write_folder(scene: Scene, folder: Path, progress: Progress = silent, formats: Collection[str] = ()) -> None:

@@ -1,6 +1,7 @@
 """The files that a saved scene gets on request. This table needs no library, so that the schemas can read it."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +10,6 @@ from pathlib import Path
 class Format:
     purpose: str
     paths: str  # a pattern for all that it writes within the scene's folder
-
-    def writes(self, path: Path) -> bool:
-        return bool(re.fullmatch(self.paths, path.as_posix()))
 
 
 SCENE_FILE = "scene.safetensors"
@@ -27,3 +25,8 @@ FORMATS = {  # Save Scene's widgets, so new ones go last
     ),
     "point_sequence": Format("points/: each frame's depth as a coloured point cloud.", f"points/{FRAMES}"),
 }
+
+
+def is_export(path: Path, formats: Collection[str]) -> bool:
+    """Whether one of `formats` may write this path, which is relative to the scene's folder."""
+    return any(re.fullmatch(FORMATS[name].paths, path.as_posix()) for name in formats)
