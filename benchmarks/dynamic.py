@@ -18,8 +18,8 @@ from ..reconstruction.clips import read_clip
 from ..reconstruction.errors import SteerXError
 from ..reconstruction.fit.dynamic import Recipe, fit_actors
 from ..reconstruction.fit.dynamic.objective import depth_normals
-from ..reconstruction.fit.dynamic.stage import resized
 from ..reconstruction.fit.splats import fit_splats
+from ..reconstruction.maps import resized
 from ..reconstruction.render import draw, render
 from ..reconstruction.scene import Scene
 from ..reconstruction.skinning import at
@@ -55,7 +55,7 @@ def true_masks(clip: str, parts: Split) -> Tensor | None:
     if not folder.is_dir():
         return None
     masks = read_clip(folder).frames[TESTS][: len(parts.tests), ..., 0] / 255
-    return resized(masks, *parts.tests.shape[2:0:-1]) > 0.5
+    return resized(masks, parts.tests.shape[1:3]) > 0.5
 
 
 def normal_error(scene: Scene, clip: TracedClip) -> float:

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
 
+from .maps import resized
 from .networks import dino
 from .networks.croco import chunks
 from .networks.featup import STAGES, FeatUp
@@ -78,8 +78,3 @@ def normalised(frames: Tensor, patch: int) -> Tensor:
     images = resized(frames.permute(0, 3, 1, 2).float(), (rows * patch, columns * patch))
     channels = zip(images.unbind(1), IMAGENET_MEAN, IMAGENET_DEVIATION, strict=True)
     return torch.stack([(channel - mean) / deviation for channel, mean, deviation in channels], 1)
-
-
-def resized(maps: Tensor, size: tuple[int, int]) -> Tensor:
-    """Maps [N, C, H, W] at a size that is larger or not much smaller."""
-    return maps if maps.shape[-2:] == size else interpolate(maps, size, mode="bilinear")

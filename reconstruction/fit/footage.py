@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, max_pool2d
+from torch.nn.functional import max_pool2d
 
+from ..maps import resized
 from ..scene import Scene
 from ..tracking import small_frames
 from .loop import owned
@@ -43,5 +44,5 @@ class Footage:
         return len(self.images)
 
     def __getitem__(self, view: int) -> Frame:
-        maps = interpolate(self.maps[view, None], self.images.shape[1:3], mode="nearest-exact")[0]
+        maps = resized(self.maps[view], self.images.shape[1:3], "nearest-exact")
         return Frame(self.images[view] / 255, *maps)

@@ -12,13 +12,14 @@ from torch.nn.functional import avg_pool2d, max_pool2d
 
 from ...frames import evenly
 from ...learned.flow import look_up, within
+from ...maps import resized
 from ...progress import Progress, each, portion
 from ...skinning import Motions
 from ...splatting import SPREAD, splat_surface
 from ...tracking import fitted_size
 from .bones import INFLUENCES, clustered
 from .parts import Part, outward
-from .stage import Stage, resized
+from .stage import Stage
 from .start import SMALLEST, largest_region
 
 COARSE = 3  # pixels of the stage to a splat
@@ -37,7 +38,7 @@ def find_shadow(stage: Stage, caster: Part, progress: Progress) -> Part | None:
     camera = stage.cameras[rest]
     maps = torch.stack([max_pool2d(core[None].float(), 13, 1, 6)[0] * shade[rest], stage.backdrop_depth[rest]])
     size = fitted_size(camera.width, camera.height, math.ceil(max(camera.width, camera.height) / COARSE))
-    darkness, depth = resized(maps, *size, "area")
+    darkness, depth = resized(maps, size[::-1], "area")
     wanted = darkness > DARK / 4
     if wanted.sum() < 4 * INFLUENCES:
         return None

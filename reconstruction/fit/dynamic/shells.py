@@ -12,10 +12,11 @@ from scipy.ndimage import distance_transform_edt, median_filter
 from scipy.sparse.linalg import spsolve
 from torch import Tensor
 
+from ...maps import resized
 from ...scene import Gaussians
 from ...skinning import product, rotated
 from ...splatting import joined, splat_surface
-from .stage import Stage, resized
+from .stage import Stage
 
 MEASURED = 0.3  # the confidence from which the reconstructor's depth of a moving thing is taken as its shape
 THICKEST = 0.15  # the most that a surface bulges, as a share of its depth
@@ -38,8 +39,8 @@ def shell(stage: Stage, frame: int, region: Tensor, image: Tensor, zoom: float) 
         near = torch.from_numpy(median_filter(depth.numpy()[tuple(inside)], 5))  # a network leaves stray points
 
     def side(surface: Tensor, fineness: float) -> Gaussians:
-        size = (math.ceil(fineness * camera.width), math.ceil(fineness * camera.height))
-        surface, share = resized(torch.stack([surface, region.float()]), *size)
+        shape = (math.ceil(fineness * camera.height), math.ceil(fineness * camera.width))
+        surface, share = resized(torch.stack([surface, region.float()]), shape)
         return splat_surface(image, camera.resized(*image.shape[1::-1]), surface, share > 0.5)
 
     front, back = side(near, zoom), side(near + 2 * relief, BACK * zoom)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from ...cameras import Cameras
+from ...maps import resized
 from ...progress import Progress
 from ...render import render
 from ...scene import Scene
@@ -39,18 +39,13 @@ def stage_of(scene: Scene, longest: int, device: torch.device, progress: Progres
     cameras = scene.cameras.resized(width, height)
     drawn = render(scene.gaussians.to(device), cameras, progress)
     moving = torch.zeros_like(scene.depth) if scene.moving is None else scene.moving
-    depth, confidence = (resized(maps, width, height, "nearest-exact") for maps in (scene.depth, scene.confidence))
+    depth, confidence = (resized(maps, (height, width), "nearest-exact") for maps in (scene.depth, scene.confidence))
     return Stage(
         cameras,
         torch.from_numpy(small_frames(scene.images, longest)) / 255,
-        resized(moving.float(), width, height) > 0.5,
+        resized(moving.float(), (height, width)) > 0.5,
         depth,
         confidence,
         drawn.colour,
         torch.where(drawn.alpha > 0.5, drawn.depth, FAR * depth.max()),
     )
-
-
-def resized(maps: Tensor, width: int, height: int, mode: str = "bilinear") -> Tensor:
-    """Maps [N, h, w] at another size."""
-    return interpolate(maps[:, None], (height, width), mode=mode)[:, 0]
