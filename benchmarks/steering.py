@@ -66,7 +66,7 @@ def host_for(run: Run, request: Request, model: VideoModel, device: torch.device
 
 
 def measure(host: SchedulerHost, reward: Reward, run: Run) -> Result:
-    winner, report = steer(host, Judge(host.decode, reward), Steering(run.strategy, run.particles), run.seed)
+    winner, report = steer(host, Judge(host.preview, reward), Steering(run.strategy, run.particles), run.seed)
     frames = host.decode(host.prediction(winner))
     obeyed = obedience(frames, run.prompt) if run.setting == "own" else None
     return Result(rule(frames), sharpness(frames), obeyed, report.model_calls, report.reward_calls, report.seconds)

@@ -34,13 +34,13 @@ def auto(host: Host, particles: int) -> Plan:
     return Plan(particles, decide=partial(decide, host, particles))
 
 
-def decide(host: Host, particles: int, videos: list[Tensor]) -> Plan | None:
-    step, levels = len(videos) - 1, host.noise_levels
-    if not videos[-1].isfinite().all():  # its forks would all be as broken, but other seeds may not be
+def decide(host: Host, particles: int, movements: list[Tensor]) -> Plan | None:
+    step, levels = len(movements) - 1, host.noise_levels
+    if not movements[-1].isfinite().all():  # its forks would all be as broken, but other seeds may not be
         return Plan(particles)
     # Forks stay in the stage that the scout has reached, so that no model loads twice for them.
     handing_over = step + 1 in host.stages and step > 0 and levels[step] <= FORMED
-    if handing_over or has_formed(videos, levels):
+    if handing_over or has_formed(movements, levels):
         return plan_about(step, levels, particles, max(first for first in (1, *host.stages) if first <= step))
     return Plan(particles) if step == len(levels) - 1 else None
 

@@ -13,6 +13,7 @@ from .host import Host, Particle
 from .plan import Plan
 from .potentials import Ancestry, spread
 from .selection import Offspring
+from .settling import movement
 
 LOOK_COST = 3  # decoding and scoring one candidate, in model calls; it only paces the progress bar
 
@@ -60,6 +61,19 @@ class Outcome(Generic[Particle, Look]):
         return self.seeds[index]
 
 
+@dataclass
+class Meter:
+    """Shares one progress bar out among the pieces of work, in the order that they are done."""
+
+    progress: Callable[[float], None]
+    total: int
+    spent: int = 0
+
+    def next(self, amount: int) -> Callable[[float], None]:
+        start, self.spent = self.spent, self.spent + amount
+        return lambda done: self.progress((start + done * amount) / max(self.total, 1))
+
+
 def search(
     host: Host[Particle],
     judge: Callable[[Any, Callable[[float], None]], Look],
@@ -72,12 +86,7 @@ def search(
     generator = torch.Generator().manual_seed(seeds.getrandbits(48))
     last = len(host.noise_levels) - 1
     meter = Meter(progress, plan.starts * (last + 1) * (1 + LOOK_COST))  # the most that any plan takes
-    trail = [host.start(seed)]  # the first particle at its start, and after each step that it has scouted
-    videos: list[Tensor] = []
-    while plan.decide:
-        trail[-1:] = host.shed(trail[-1]), host.advance(trail[-1], len(videos), meter.next(1))
-        videos.append(host.video(trail[-1]))
-        plan = plan.decide(videos) or plan
+    plan, trail = scout(host, plan, seed, meter)
     meter.total = work(plan, last)
 
     def advance(particle: Particle, start: int, stop: int) -> Particle:
@@ -123,6 +132,17 @@ def search(
     return Outcome(particles, log_weights, lambda_, rounds, starts, plan.cost(last))
 
 
+def scout(host: Host[Particle], plan: Plan, seed: int, meter: Meter) -> tuple[Plan, list[Particle]]:
+    """Step the first particle until the plan is decided. Its trail holds it at its start, and after each step."""
+    trail = [host.start(seed)]
+    movements: list[Tensor] = []
+    while plan.decide:
+        trail[-1:] = host.shed(trail[-1]), host.advance(trail[-1], len(movements), meter.next(1))
+        movements.append(movement(host.video(trail[-1])))
+        plan = plan.decide(movements) or plan
+    return plan, trail
+
+
 def rewards_of(looks: list[Look]) -> Tensor:
     return torch.tensor([look.value for look in looks], dtype=torch.float64)
 
@@ -134,16 +154,3 @@ def failed_lose(values: Tensor, rewards: Tensor) -> Tensor:
 def work(plan: Plan, last: int) -> int:
     model_calls, reward_calls = plan.cost(last)
     return model_calls + LOOK_COST * reward_calls
-
-
-@dataclass
-class Meter:
-    """Shares one progress bar out among the pieces of work, in the order that they are done."""
-
-    progress: Callable[[float], None]
-    total: int
-    spent: int = 0
-
-    def next(self, amount: int) -> Callable[[float], None]:
-        start, self.spent = self.spent, self.spent + amount
-        return lambda done: self.progress((start + done * amount) / max(self.total, 1))

@@ -18,7 +18,7 @@ class Plan:
     potential: Potential = importance
     lambda_: float = 1.0
     in_spreads: bool = False
-    # Of a plan that is still open: shown the first particle's video at each step so far, until it gives the real plan.
+    # Of a plan that is still open: shown the first particle's `movement` at each step so far, until it gives a plan.
     decide: Callable[[list[Tensor]], Plan | None] | None = None
 
     def cost(self, last: int) -> tuple[int, int]:

@@ -24,16 +24,16 @@ def movement(video: Tensor) -> Tensor:
     return video.float().diff(dim=2).movedim(2, 0).flatten(1).norm(dim=1)
 
 
-def has_formed(videos: list[Tensor], noise_levels: Sequence[float]) -> bool:
-    """Whether the last of the predictions so far is worth judging.
+def has_formed(movements: list[Tensor], noise_levels: Sequence[float]) -> bool:
+    """Whether the latest prediction is worth judging, from the `movement` of each so far.
 
     While noise drowns the video, a prediction grows in step with the signal: its log by 1 for each unit of clarity.
     Once the video shows, it stops growing. A model that leaps below FORMED in its first step has formed there.
     """
-    step = len(videos) - 1
+    step = len(movements) - 1
     if step == 0 or noise_levels[step] > FORMED:
         return False
     gaps = [clarity(noise_levels[step]) - clarity(level) for level in noise_levels[:step]]
     earlier = min(range(step), key=lambda other: abs(gaps[other] - 1))
-    growth = float((movement(videos[step]) / movement(videos[earlier])).log().nanmedian())  # deaf to given frames
+    growth = float((movements[step] / movements[earlier]).log().nanmedian())  # deaf to given frames
     return noise_levels[step] <= LATEST or growth < GROWING * gaps[earlier]

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from comfyui_steerx.steering.search.auto import plan_about
-from comfyui_steerx.steering.search.settling import clarity, has_formed
+from comfyui_steerx.steering.search.settling import clarity, has_formed, movement
 
 LIGHTNING = [1, 0.9375, 0.8333, 0.625]
 
@@ -40,7 +40,8 @@ def test_a_given_picture_and_given_frames_do_not_pass_for_a_formed_video(toy_hos
     moving, picture, given = (torch.randn(1, 4, frames, 8, generator=generator) for frames in (9, 1, 1))
     videos = [moving * host.video(host.advance(host.start(0), step, float))[0, 0, 1] for step in range(12)]
     guided = [torch.cat([given, video + 10 * picture], 2) for video in videos]
-    plain, ours = ([has_formed(v[: n + 1], host.noise_levels) for n in range(12)] for v in (videos, guided))
+    movements = ([movement(video) for video in run] for run in (videos, guided))
+    plain, ours = ([has_formed(run[: n + 1], host.noise_levels) for n in range(12)] for run in movements)
     assert plain == ours and not plain[4] and plain[-1]
 
 
