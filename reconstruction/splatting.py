@@ -76,8 +76,9 @@ def splat_views(
     longest = min(longest, 2 * max(images.shape[1:3]))  # half-pixel discs keep a small clip sharp in a large viewer
     start = 0.3
     while True:
+        size = fitted_size(2 * cameras.width, 2 * cameras.height, longest)
         sheets = [
-            partial(_sheet, images[frame], cameras[frame], settled[index], doubtful[index], longest)
+            partial(_sheet, images[frame], cameras[frame], settled[index], doubtful[index], *size)
             for index, frame in enumerate(frames)
         ]
         discs = _covering(sheets[: len(keys)], sheets[len(keys) :], portion(progress, start, (start + 2) / 3))
@@ -89,7 +90,7 @@ def splat_views(
 
 def splat_surface(image: Tensor, camera: Cameras, depth: Tensor, wanted: Tensor) -> Gaussians:
     """One Gaussian for each `wanted` pixel [h, w] of a depth map [h, w], coloured by an image [H, W, 3]."""
-    view = _sheet(image, camera, depth, ~wanted, max(depth.shape))
+    view = _sheet(image, camera, depth, ~wanted, *depth.shape[::-1])
     return _gaussians(view.discs[_rows(~view.doubtful)])
 
 
@@ -117,8 +118,7 @@ def _resized(image: Tensor, width: int, height: int) -> Tensor:
     return torch.from_numpy(cv2.resize(image.numpy(), (width, height), interpolation=method)) / 255
 
 
-def _sheet(image: Tensor, camera: Cameras, depth: Tensor, doubtful: Tensor, longest: int) -> Sheet:
-    width, height = fitted_size(2 * camera.width, 2 * camera.height, longest)
+def _sheet(image: Tensor, camera: Cameras, depth: Tensor, doubtful: Tensor, width: int, height: int) -> Sheet:
     camera = camera.resized(width, height)
     maps = torch.stack([1 / depth, doubtful.float()])[None]
     smooth, blocky = (interpolate(maps, (height, width), mode=mode)[0] for mode in ("bilinear", "nearest-exact"))

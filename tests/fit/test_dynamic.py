@@ -163,12 +163,11 @@ def test_odd_scenes_still_give_actors(jointed, case):
     assert found.actors.translations.isfinite().all()
 
 
-@pytest.mark.parametrize(("width", "height"), [(96, 64), (94, 72)])
-def test_the_node_follows_a_ball_and_its_shadow_in_inference_mode(monkeypatch, width, height):
-    """The ball's depth is given as one flat guess, a fifth too near. A third of the second size has another shape."""
+def test_the_node_follows_a_ball_and_its_shadow_in_inference_mode(monkeypatch):
+    """The ball's depth is given as one flat guess, a fifth too near."""
     monkeypatch.setattr(host, "current", Standalone)
     with torch.inference_mode():
-        clip = traced_clip("orbit", 1, ball=True, frames=9, width=width, height=height)
+        clip = traced_clip("orbit", 1, ball=True, frames=9, width=96, height=64)
         moving, depth = clip.moving[::2], clip.depth[::2].clone()
         for each, mask in zip(depth, moving, strict=True):
             each[mask] = 0.8 * each[mask].median()

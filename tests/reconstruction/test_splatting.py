@@ -8,7 +8,7 @@ from comfyui_steerx.reconstruction.floaters import settle_floaters
 from comfyui_steerx.reconstruction.frames import as_bytes
 from comfyui_steerx.reconstruction.progress import silent
 from comfyui_steerx.reconstruction.render import render
-from comfyui_steerx.reconstruction.splatting import splat_views
+from comfyui_steerx.reconstruction.splatting import splat_surface, splat_views
 
 
 @pytest.fixture(scope="module")
@@ -53,3 +53,11 @@ def test_a_planted_floater_is_moved_back_and_sound_depth_stays(clip):
     assert doubtful[4, 10:30, 80:110].all()
     assert (settled[4, 10:30, 80:110] / clip.depth[4, 10:30, 80:110]).median() > 0.95
     assert (settled[:4] == clip.depth[:4]).float().mean() > 0.98
+
+
+@pytest.mark.parametrize("shape", [(20, 31), (21, 31), (22, 31)])
+def test_a_surface_has_a_splat_on_each_pixel_of_a_map_whose_shape_was_rounded(clip, shape):
+    camera = clip.cameras[0]
+    splats = splat_surface(as_bytes(clip.frames[0]), camera, torch.full(shape, 2.0), torch.ones(shape, dtype=bool))
+    centres = torch.cartesian_prod(*map(torch.arange, shape)).flip(1) + 0.5
+    assert torch.allclose(camera.resized(*shape[::-1]).project(splats.means)[0][0], centres, atol=1e-3)

@@ -16,7 +16,6 @@ from ...maps import resized
 from ...progress import Progress, each, portion
 from ...skinning import Motions
 from ...splatting import SPREAD, splat_surface
-from ...tracking import fitted_size
 from .bones import INFLUENCES, clustered
 from .parts import Part, outward
 from .stage import Stage
@@ -37,8 +36,7 @@ def find_shadow(stage: Stage, caster: Part, progress: Progress) -> Part | None:
         return None
     camera = stage.cameras[rest]
     maps = torch.stack([max_pool2d(core[None].float(), 13, 1, 6)[0] * shade[rest], stage.backdrop_depth[rest]])
-    size = fitted_size(camera.width, camera.height, math.ceil(max(camera.width, camera.height) / COARSE))
-    darkness, depth = resized(maps, size[::-1], "area")
+    darkness, depth = resized(maps, [math.ceil(side / COARSE) for side in core.shape], "area")
     wanted = darkness > DARK / 4
     if wanted.sum() < 4 * INFLUENCES:
         return None
