@@ -5,7 +5,6 @@ import torch
 from PIL import Image
 
 from comfyui_steerx.demo.tracer import traced_clip
-from comfyui_steerx.reconstruction import clips
 from comfyui_steerx.reconstruction.clips import read_clip
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.export.pictures import write_video
@@ -76,10 +75,10 @@ def test_a_folders_faults_are_named(frames, tmp_path, monkeypatch):
     refused("holds no frames")
     Image.fromarray(frames[0].numpy()).save(tmp_path / "1.png")
     Image.fromarray(frames[0, :64].numpy()).save(tmp_path / "2.png")
-    refused("frame 2 is 192 x 64, but the first is 192 x 128")
+    refused(r"2\.png is 192 x 64, but 1\.png is 192 x 128")
     (tmp_path / "2.png").write_text("")
     refused(r"2\.png is not a readable image")
-    monkeypatch.setattr(clips, "MOST_PIXELS", 192 * 128)
+    monkeypatch.setattr("comfyui_steerx.reconstruction.frames.MOST_PIXELS", 192 * 128)
     refused("the limit is 1 frames")
 
 
