@@ -19,14 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             # Each subcommand imports its own libraries, so that no other waits for them or misses them.
             module = import_module(".saved" if "scene" in arguments else f".{arguments.command}", __name__)
             getattr(module, arguments.command)(arguments)
-    except (SteerXError, OSError) as error:
+    except SteerXError as error:
         return failed(str(error))
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(
-            words in str(error) for words in ("out of memory", "allocate memory")
-        ):
-            raise
-        return failed("out of memory: try a smaller size or fewer frames")
     except KeyboardInterrupt:
         return failed("stopped", 130)
     finally:

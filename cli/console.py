@@ -3,12 +3,11 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
-from ..reconstruction.errors import SteerXError
+from ..reconstruction.errors import SteerXError, explained
 from ..reconstruction.progress import Progress
 
 
@@ -43,10 +42,4 @@ def quiet_libraries() -> None:
     logging.disable_progress_bar()
 
 
-@contextmanager
-def about(subject: str | Path) -> Iterator[None]:
-    """Lead into a message from code that saw only the frames."""
-    try:
-        yield
-    except SteerXError as error:
-        raise SteerXError(f"{subject}: {error}") from error
+about = explained  # leads into a message from code that saw only the frames

@@ -1,12 +1,13 @@
 """What the nodes share: their own socket types, and the way that inputs are declared."""
 
 from collections.abc import Callable, Iterable
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
-from ..reconstruction.errors import explained
+from ..reconstruction.errors import SteerXError, explained
 
 REWARD, RECONSTRUCTOR, SCENE = "STEERX_REWARD", "STEERX_RECONSTRUCTOR", "STEERX_SCENE"
 REPORT, SETTINGS, FEATURES = "STEERX_REPORT", "STEERX_SETTINGS", "STEERX_FEATURES"
@@ -21,11 +22,38 @@ class Node:
 
     TITLE: ClassVar[str]
     FUNCTION = "execute"
+    INPUT_IS_LIST = False
+    INPUT_TYPES: Callable[[], Inputs]
     run: Callable[..., Any]
 
     def execute(self, **inputs: Any) -> Any:
-        with explained():
+        # ComfyUI unloads every model when it sees the GPU's own error, which the next job needs it to do.
+        with explained(f"SteerX {self.TITLE}", passing=(torch.cuda.OutOfMemoryError,)):
+            for group in self.INPUT_TYPES().values():
+                for name in group.keys() & inputs.keys():
+                    for value in inputs[name] if self.INPUT_IS_LIST else [inputs[name]]:
+                        check_widget(name, value, group[name])
             return self.run(**inputs)
+
+
+class RunsFirst(Node):
+    """For a node that may lack its weights. ComfyUI runs coroutines first, so it fails before any sampler starts."""
+
+    FUNCTION = "execute_first"
+
+    async def execute_first(self, **inputs: Any) -> Any:
+        return self.execute(**inputs)
+
+
+def check_widget(name: str, value: Any, declared: Input) -> None:
+    """ComfyUI checks what is typed into a widget, but not what a link brings to it."""
+    kind, options = declared
+    if isinstance(kind, list) and value not in kind:
+        raise SteerXError(f"{name} cannot be {value!r}: choose one from its list")
+    if kind == "STRING" and not isinstance(value, str):
+        raise SteerXError(f"{name} must be text, not {type(value).__name__}")
+    if "min" in options and not (isinstance(value, Real) and options["min"] <= value <= options["max"]):
+        raise SteerXError(f"{name} must be from {options['min']} to {options['max']}, not {value!r}")
 
 
 def socket(kind: str, tooltip: str, **options: Any) -> Input:

@@ -1,6 +1,5 @@
 """Nodes that save a scene, and load it again."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from ..reconstruction.export.formats import FORMATS, SCENE_FILE
 from ..reconstruction.scene import Scene
 from . import host
 from .base import SCENE, Inputs, Node, socket
+from .places import places
 from .scene import SCENE_INPUT
 
 
@@ -60,7 +60,7 @@ class LoadScene(Node):
         """`path` is missing where it comes from a link."""
         try:
             status = find_scene(path or "").stat()
-        except SteerXError:  # which `run` reports
+        except (SteerXError, OSError):  # which `run` reports
             return ""
         return f"{status.st_mtime_ns} {status.st_size}"
 
@@ -74,10 +74,9 @@ def find_scene(name: str) -> Path:
     """Nothing outside the two folders is opened or even looked at, and a link may not lead out of them."""
     app = host.current()
     roots = [root.resolve() for root in (app.input_root(), app.output_root())]
-    places = [place for root in roots if (place := Path(os.path.normpath(root / name.strip()))).is_relative_to(root)]
-    if not places:
+    if not (inside := places(name.strip(), roots)):
         raise SteerXError(f"path {name!r} leads outside the input and output folders")
-    for place in places:
+    for place in inside:
         file = (place / SCENE_FILE if place.is_dir() else place).resolve()
         if any(map(file.is_relative_to, roots)) and file.is_file():
             return file

@@ -12,6 +12,7 @@ from ...reconstruction.errors import SteerXError
 from ...reconstruction.placement import OnDevice
 from ...reconstruction.progress import Progress
 from ...reconstruction.shelf import Shelf
+from ..places import places
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -82,8 +83,8 @@ class Standalone:
     def new_folder(self, prefix: str) -> Path:
         """The next free numbered path for the prefix, inside the output folder."""
         root = self.output_root().resolve()
-        path = (root / f"{prefix}_").resolve()
-        if not path.is_relative_to(root):
+        path = next((place.resolve() for place in places(f"{prefix}_", [root])), None)
+        if path is None or not path.is_relative_to(root):  # nor may a link lead out
             raise SteerXError(f"filename_prefix {prefix!r} leads outside the output folder")
         matches = (re.fullmatch(rf"{re.escape(path.name)}(\d+)", other.name, re.I) for other in path.parent.glob("*"))
         return path.with_name(f"{path.name}{max((int(match[1]) for match in matches if match), default=0) + 1:05d}")

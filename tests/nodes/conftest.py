@@ -21,7 +21,7 @@ def node():
         widgets = {
             key: spec["default"] for key, (_, spec) in kind.INPUT_TYPES()["required"].items() if "default" in spec
         }
-        result = getattr(kind(), kind.FUNCTION)(**widgets | inputs)
+        result = kind().execute(**widgets | inputs)
         outputs = result["result"] if isinstance(result, dict) else result
         assert len(outputs) == len(kind.RETURN_TYPES)
         return outputs
