@@ -27,6 +27,9 @@ class Cameras:
         rows = [index] if isinstance(index, int) else index
         return replace(self, world_to_camera=self.world_to_camera[rows], intrinsics=self.intrinsics[rows])
 
+    def to(self, device: torch.device) -> Cameras:
+        return replace(self, world_to_camera=self.world_to_camera.to(device), intrinsics=self.intrinsics.to(device))
+
     @property
     def camera_to_world(self) -> Tensor:  # [N, 4, 4]
         return torch.linalg.inv(self.world_to_camera)

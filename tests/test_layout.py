@@ -15,8 +15,10 @@ from comfyui_steerx import NODE_CLASS_MAPPINGS
 MAY_USE = {
     "reconstruction": set(),
     "steering": {"reconstruction"},
-    "nodes": {"steering", "reconstruction"},
-    "cli": {"steering", "reconstruction"},
+    "demo": {"reconstruction"},
+    "checks": {"demo", "steering", "reconstruction"},
+    "nodes": {"checks", "steering", "reconstruction"},
+    "cli": {"checks", "steering", "reconstruction"},
 }
 COMFYUI = {"comfy", "comfy_api", "comfy_extras", "folder_paths", "latent_preview", "nodes", "server"}
 SLOW_IMPORTS = {"diffusers", "transformers", "huggingface_hub", "cv2", "pycolmap", "av", "roma", "scipy", "torchvision"}
@@ -81,7 +83,7 @@ main(["generate", "orbit", "--out", "out", "--no-lift"])"""
 
 def test_the_metadata_lists_every_package_and_requirement(checkout):
     project = tomllib.loads((checkout / "pyproject.toml").read_text())
-    folders = [*MAY_USE, "demo", "benchmarks"]
+    folders = [*MAY_USE, "benchmarks"]
     found = {file.parent.relative_to(checkout).parts for name in folders for file in (checkout / name).rglob("*.py")}
     listed = {tuple(name.split(".")[1:]) for name in project["tool"]["setuptools"]["packages"]}
     assert listed == found | {(), ("example_workflows",)}
