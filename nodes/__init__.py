@@ -8,7 +8,7 @@ from .learned import DepthAnything, Monst3r, MvDust3r
 from .load import EmptyLatent, LoadFeatures, LoadVideoModel
 from .reconstruct import BuiltinReconstructorNode, Reconstruct
 from .reward import CameraMotionReward, CombineRewards, DynMet3rReward, GsMet3rReward, RigidityReward
-from .sample import KSampler, PaperSettings, ReadReport, SamplerCustom
+from .sample import KSampler, PaperSettings, PickCandidate, ReadReport, SamplerCustom
 from .scene import Preview, Render, SceneToSplat
 from .scene_files import LoadScene, SaveScene
 from .score import ScoreClips
@@ -26,6 +26,7 @@ NODE_CLASS_MAPPINGS: dict[str, type[Node]] = {
     "SteerXStageCustom": StageCustom,
     "SteerXPaperSettings": PaperSettings,
     "SteerXReport": ReadReport,
+    "SteerXPickCandidate": PickCandidate,
     "SteerXRigidityReward": RigidityReward,
     "SteerXGSMEt3RReward": GsMet3rReward,
     "SteerXDynMEt3RReward": DynMet3rReward,

@@ -25,6 +25,14 @@ class Parked:
     device: torch.device
 
 
+def park(tensor: Tensor) -> Parked:
+    return Parked(tensor.to("cpu", copy=True), tensor.device)
+
+
+def fetch(parked: Parked) -> Tensor:
+    return parked.tensor.to(parked.device, copy=True)
+
+
 @dataclass(frozen=True)
 class CacheState:
     network: dict[str, Any] = field(default_factory=dict)
@@ -45,16 +53,10 @@ class Caches:
             self.network.pop(name, None)
 
     def save(self) -> CacheState:
-        def park(tensor: Tensor) -> Parked:
-            return Parked(tensor.to("cpu", copy=True), tensor.device)
-
         network = {name: self.network[name] for name in ON_THE_NETWORK if name in self.network}
         return CacheState(copied(network, Tensor, park), copied(self.holder, Tensor, park))
 
     def load(self, state: CacheState) -> None:
-        def fetch(parked: Parked) -> Tensor:
-            return parked.tensor.to(parked.device, copy=True)
-
         self.clear()
         self.network.update(copied(state.network, Parked, fetch))
         self.holder.update(copied(state.holder, Parked, fetch))

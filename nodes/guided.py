@@ -10,6 +10,7 @@ from ..steering.report import Report
 from ..steering.rewards.score import Reward
 from ..steering.steer import Steering, steer
 from . import host
+from .checks import check_numbers
 from .job import Job
 from .latents import Latent, joined, video_of
 from .looks import decoder
@@ -22,6 +23,7 @@ def steer_job(
 ) -> tuple[Latent, Latent, tuple[Report, ...]]:
     """The winners, their last clean predictions, and the report of each search."""
     app, guider = host.current(), job.stretches[0].guider
+    check_numbers(job)
     job = replace(job, latent=app.fitted(guider.model_patcher, job.latent))
     if job.stretches[0].last < 0:  # no step is taken, so there is nothing to choose
         steering = Steering(steering.strategy, 1)
@@ -32,15 +34,23 @@ def steer_job(
     items = job.items() if searching else [job]
     mends_mask = searching and len(job.stretches) > 1 and job.latent.get("noise_mask") is not None
 
-    def search(item: Job, progress: Progress) -> tuple[Any, Any, Report]:
+    def search(item: Job, progress: Progress) -> tuple[Any, Report]:
         replay = GuiderHost(item, monitor.preview, mends_mask)
+        shared_seed = len({item.noise.seed, *(each.seed for each in item.stretches[1:])}) < len(item.stretches)
+        replay.mends_seeds = searching and shared_seed and replay.stochastic
         winner, report = steer(replay, judge, steering, item.noise.seed, progress)
-        seedless = report.stock_seed != item.noise.seed and not video_of(item.noise_of(0)).any()  # DisableNoise
-        if mends_mask or seedless:
-            report = replace(report, stock_seed=None)
-        return winner.output.to(app.output_device()), replay.denoised(winner), report
+        if item.stretches[-1].sigmas[-1:].any():  # another sampler goes on from here, with the same patches
+            replay.closures.load(winner.memories)
+        seeds = report.seeds
+        if mends_mask or replay.mends_seeds:
+            seeds = [None] * len(seeds)
+        elif len(seeds) > 1 and not video_of(item.noise_of(0)).any():  # DisableNoise
+            seeds = [seeds[0], *[None] * (len(seeds) - 1)]
+        finalists = [item.latent | {"samples": each.output.to(app.output_device())} for each in report.finalists]
+        return replay.denoised(winner), replace(report, seeds=seeds, finalists=finalists)
 
     share = partial(portion, monitor.progress)
     results = [search(item, share(i / len(items), (i + 1) / len(items))) for i, item in enumerate(items)]
-    outputs, predictions, reports = zip(*results, strict=True)
+    predictions, reports = zip(*results, strict=True)
+    outputs = [report.finalists[report.lineage[-1]]["samples"] for report in reports]
     return job.latent | {"samples": joined(outputs)}, job.latent | {"samples": joined(predictions)}, reports

@@ -5,30 +5,40 @@ from typing import Any
 
 from torch import Tensor
 
-from ..reconstruction.errors import SteerXError
+from ..reconstruction.errors import SteerXError, within_memory
+from .checks import check_vae, check_video_model
 from .latents import conditioning, video_of
 
 LED_BY_A_PORTRAIT = ("animate", "animate2")  # Wan Animate's first latent frame is its character
+TILE = 256  # pixels
 
 
 def decoder(guider: Any, samples: Any, vae: Any, preview_vae: Any) -> Callable[[Any], Tensor]:
     """Checks that latents like `samples` can be judged, and gives the function from one to frames [T, H, W, 3]."""
+    latent_format = guider.model_patcher.get_model_object("latent_format")
+    check_video_model(latent_format)
     video = video_of(samples)  # [B, C, T, h, w]
     frames = own_frames(guider, video) if video.ndim == 5 else range(0)
     if len(frames) < 2:
-        raise SteerXError(
-            "steering needs a latent with a time axis, but this one holds a single image or a batch of them"
-        )
+        raise SteerXError("steering needs several frames, but latent_image holds a single image: make it longer")
     name, chosen = ("VAE", vae) if preview_vae is None else ("preview_vae", preview_vae)
-    if chosen.latent_channels != video.shape[1] or chosen.latent_dim != 3:
-        raise SteerXError(f"this {name} does not fit the model, which needs a video VAE of {video.shape[1]} channels")
-    latent_format = guider.model_patcher.get_model_object("latent_format")
+    check_vae(name, chosen, latent_format, video)
 
     def decode(candidate: Any) -> Tensor:
         latent = video_of(candidate)[:, :, frames.start : frames.stop]
-        return chosen.decode(scaled_for(chosen, latent_format, latent)).flatten(0, -4)
+        return decoded(chosen, scaled_for(chosen, latent_format, latent)).flatten(0, -4)
 
     return decode
+
+
+def decoded(vae: Any, latent: Tensor) -> Tensor:
+    """ComfyUI turns to tiles by itself only on CUDA."""
+
+    def tiled() -> Tensor:
+        side = TILE // vae.spacial_compression_decode()
+        return vae.decode_tiled(latent, tile_x=side, tile_y=side, overlap=side // 4)
+
+    return within_memory(lambda: vae.decode(latent), tiled)
 
 
 def scaled_for(vae: Any, latent_format: Any, latent: Tensor) -> Tensor:

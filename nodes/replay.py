@@ -9,7 +9,7 @@ a particle passes as it would between two stock nodes.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ from ..reconstruction.errors import SteerXError
 from ..reconstruction.progress import Progress, portion
 from . import host
 from .caches import Caches, CacheState
+from .closures import Closures, Memories
 from .job import Job, derived
 from .latents import video_of
 from .stages import Stretch
@@ -66,6 +67,7 @@ class Particle:
     pause: Moment | None = None
     output: Any = None  # in the VAE's space: x0 while paused, and the sample at the end of a stage
     last_x0: Any = None  # as the guider last showed it
+    memories: Memories = field(default_factory=dict)  # of the model's patches
 
 
 class Paused(BaseException):
@@ -77,14 +79,24 @@ class GuiderHost:
     job: Job
     preview: Callable[[Any], None]
     mends_mask: bool = False  # a stock chain takes a stage's noisy output for what the mask keeps; this does not
+    mends_seeds: bool = False  # stock nodes that share a seed add the same noise again; these stages do not
 
     @property
     def stretches(self) -> list[Stretch]:
         return self.job.stretches
 
-    @property
+    @cached_property
     def stages(self) -> list[int]:
-        return [stretch.first for stretch in self.stretches[1:]]
+        """A model that holds several experts says where it swaps them."""
+        steps = set()
+        for stretch in self.stretches:
+            swaps = getattr(stretch.guider.model_patcher.model, "swaps", lambda sigmas: [])
+            steps |= {stretch.first + step for step in (0, *swaps(stretch.sigmas))}
+        return sorted(steps - {0})
+
+    @cached_property
+    def closures(self) -> Closures:
+        return Closures(stretch.guider for stretch in self.stretches)
 
     @cached_property
     def noise_levels(self) -> list[float]:
@@ -140,7 +152,7 @@ class GuiderHost:
         run = Run(stage, particle.step + 1, handed=self.job.passed_on(particle.output))
         if self.mends_mask and particle.pause:
             run = replace(run, handed=None, origin=particle.pause.x)
-        seed = derived(particle.seed, "stage") if particle.forked else self.stretches[stage].seed
+        seed = derived(particle.seed, "stage") if particle.forked or self.mends_seeds else self.stretches[stage].seed
         return replace(particle, seed=seed, run=run, pause=None)
 
     def leg(self, particle: Particle, step: int, progress: Progress) -> Particle:
@@ -158,11 +170,12 @@ class GuiderHost:
             self.preview(x0)
             progress(min(max(reached - particle.step, 0) / (step - particle.step), 1))
 
-        output = self.sample(stretch, leg, particle, on_step).to("cpu")
+        with self.closures.recalled(particle.memories) as memories:
+            output = self.sample(stretch, leg, particle, on_step).to("cpu")
         progress(1)
         last_x0 = None if last_x0 is None else last_x0.to("cpu")
         run = replace(run, tape=tuple(leg.tape)) if step < stretch.last else Run(run.stage)
-        return replace(particle, run=run, step=step, pause=leg.pause, output=output, last_x0=last_x0)
+        return replace(particle, run=run, step=step, pause=leg.pause, output=output, last_x0=last_x0, memories=memories)
 
     def denoised(self, particle: Particle) -> Any:
         if particle.last_x0 is None:
@@ -179,7 +192,7 @@ class GuiderHost:
         return video_of(self.prediction(particle))
 
     def shed(self, particle: Particle) -> Particle:
-        return replace(particle, pause=particle.pause and replace(particle.pause, caches=CacheState()))
+        return replace(particle, pause=particle.pause and replace(particle.pause, caches=CacheState()), memories={})
 
     def fork(self, particle: Particle, seed: int, renoise: float) -> Particle:
         if particle.pause is None:  # a sampler that reports no steps cannot be paused, and has run to its end
@@ -187,7 +200,7 @@ class GuiderHost:
         child, first = replace(particle, seed=seed, forked=True), particle.step + 1
         if not renoise:
             return replace(child, run=replace(particle.run, inherited=particle.pause))
-        stage = sum(start <= first for start in self.stages)
+        stage = sum(stretch.first <= first for stretch in self.stretches[1:])
         run = Run(stage, first, origin=particle.pause.x0, fresh=derived(seed, "fork"))
         if renoise < 1:
             run = replace(run, renoise=renoise, old_noise=(1 - renoise**2) ** 0.5 * particle.pause.noise)

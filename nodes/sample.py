@@ -19,7 +19,7 @@ from . import host
 from .base import REPORT, REWARD, SETTINGS, STAGES, Inputs, Node, as_image, choice, integer, number, socket
 from .guided import steer_job
 from .job import Job
-from .latents import Latent
+from .latents import Latent, joined
 from .stages import Stage, stretches
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ OPTIONAL_INPUTS = {
         "VAE", "A tiny VAE, such as lighttaew2_1 or taehv, to look at the candidates with in place of vae."
     ),
 }
-REPORT_TOOLTIP = "Every candidate, its score and its ancestry. The Report node turns it into an image and JSON."
+REPORT_TOOLTIP = "Every candidate, its score and its ancestry. For Report and Pick Candidate."
 
 Reports = Report | tuple[Report, ...]  # a batch has one for each item
 
@@ -66,6 +66,10 @@ def steered(
     return output, denoised, reports if len(reports) > 1 else reports[0]
 
 
+def each_of(reports: Reports) -> tuple[Report, ...]:
+    return reports if isinstance(reports, tuple) else (reports,)
+
+
 def pictured(reports: Reports) -> "Image.Image":
     """The chart, or a batch's charts from top to bottom."""
     from PIL import Image
@@ -73,7 +77,7 @@ def pictured(reports: Reports) -> "Image.Image":
     from ..steering.chart import chart
     from ..steering.evidence import PAPER
 
-    charts = [chart(report) for report in (reports if isinstance(reports, tuple) else [reports])]
+    charts = [chart(report) for report in each_of(reports)]
     image = Image.new("RGB", (max(each.width for each in charts), sum(each.height for each in charts)), PAPER)
     for index, each in enumerate(charts):
         image.paste(each, (0, sum(above.height for above in charts[:index])))
@@ -238,3 +242,28 @@ class ReadReport(Node):
     def run(self, report: Reports) -> tuple[torch.Tensor, str]:
         facts = [each.as_json() for each in report] if isinstance(report, tuple) else report.as_json()
         return as_image(pictured(report)), json.dumps(facts, indent=1)
+
+
+class PickCandidate(Node):
+    TITLE = "Pick Candidate"
+    DESCRIPTION = "Takes any finished candidate of a search in place of the winner. Nothing is sampled again."
+    CATEGORY = "SteerX/Sample"
+    RETURN_TYPES = ("LATENT",)
+    RETURN_NAMES = ("latent",)
+    OUTPUT_TOOLTIPS = ("In place of the sampler's own latent.",)
+
+    @classmethod
+    def INPUT_TYPES(cls) -> Inputs:
+        tooltip = "Its number in the report's last row. 0 is the winner. best-of-n finishes every candidate."
+        report = socket(REPORT, "From a SteerX sampler. Fix its seed, or it searches anew.")
+        return {"required": {"report": report, "candidate": integer(0, 0, MOST_PARTICLES, tooltip)}}
+
+    def run(self, report: Reports, candidate: int) -> tuple[Latent]:
+        """Of a batch, each item's candidate of that number."""
+        if candidate > (count := min(len(each.finalists) for each in each_of(report))):
+            raise SteerXError(
+                f"there is no candidate {candidate}: the search finished {count} of them; best-of-n finishes all"
+            )
+        picked = [each.finalists[candidate - 1 if candidate else each.lineage[-1]] for each in each_of(report)]
+        shared = picked[0] if len(picked) == 1 else {}  # an item's mask and place in its batch fit no other
+        return (shared | {"samples": joined([latent["samples"] for latent in picked])},)

@@ -1,7 +1,10 @@
 """The errors that are meant for users."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 DISTRIBUTIONS = {"cv2": "opencv-python-headless", "PIL": "pillow"}  # where the name to install is not the module's
 NO_MEMORY = ("out of memory", "allocate memory", "not enough memory", "Insufficient memory")
@@ -23,6 +26,16 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA has an error of its own for it. On a CPU, on Apple's GPUs and in OpenCV the words tell."""
     told = not isinstance(error, SteerXError) and any(words in str(error) for words in NO_MEMORY)
     return told or isinstance(error, MemoryError)
+
+
+def within_memory(work: Callable[[], Result], leaner: Callable[[], Result]) -> Result:
+    """The result of `work`, or of `leaner` if that runs out of memory."""
+    try:
+        return work()
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+    return leaner()  # outside the handler, whose traceback keeps the first try's tensors alive
 
 
 @contextmanager

@@ -72,6 +72,8 @@ def chart(report: Report) -> Image.Image:
             if round_.looks:
                 image.paste(strip(round_.looks[column], layout), (x, top))
                 caption = f"{verdict(round_.looks[column])}   {caption}"
+            if final and round_.size > 1:  # for Pick Candidate
+                caption = f"#{column + 1}  {caption}"
             write(
                 pen, (x + 8, box[3] - CAPTION + 5), caption, 16 if layout.card[0] > 150 else 11, CHOSEN if won else INK
             )

@@ -10,9 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..reconstruction.errors import SteerXError, cause_of
 from ..reconstruction.frames import as_bytes, evenly
 from ..reconstruction.progress import Progress, portion
-from .rewards.score import Reward, Score
+from .rewards.score import Reward
 
 STILLS, STILL_SIDE = 3, 192  # frames kept of each candidate, and their longer side
 
@@ -35,29 +36,31 @@ class Judge:
     cancels: tuple[type[BaseException], ...] = ()  # what the host raises on Cancel, which is no failure of the reward
 
     def __call__(self, latent: Any, progress: Progress) -> Look:
+        """A look that fails only loses, so that the steps already taken still give a video."""
+        stills = torch.zeros(STILLS, STILL_SIDE * 9 // 16, STILL_SIDE, 3, dtype=torch.uint8)
         progress(0)
-        frames = self.decode(latent)
-        chosen = evenly(len(frames), STILLS)
-        scale = STILL_SIDE / max(frames.shape[1:3])
-        size = [max(1, round(side * scale)) for side in frames.shape[1:3]]
-        pictures = frames[chosen].permute(0, 3, 1, 2).float().cpu().nan_to_num()
-        stills = as_bytes(F.interpolate(pictures, size, mode="bilinear", antialias=True).permute(0, 2, 3, 1))
-        score = self.score(frames, portion(progress, 0.7, 1))
-        progress(1)
-        if isinstance(score, str):
-            return Look(stills, None, math.nan, None, score)
-        faults = None if score.error_map is None else score.error_map[chosen].cpu()
-        return Look(stills, faults, score.value, score.verdict, None)
-
-    def score(self, frames: Tensor, progress: Progress) -> Score | str:
-        """The score, or why there is none."""
-        if torch.isnan(frames.amax()):
-            return "the model or the VAE gave NaN"
         try:
-            score = self.reward(frames, progress)
+            frames = self.decode(latent)
+            chosen = evenly(len(frames), STILLS)
+            stills = shrunk(frames[chosen])
+            if frames.amax().isnan():
+                raise SteerXError("the model or the VAE gave NaN")
+            score = self.reward(frames, portion(progress, 0.7, 1))
+            if not math.isfinite(score.value):
+                raise SteerXError(f"the reward was {score.value}")
+            faults = None if score.error_map is None else score.error_map[chosen].cpu()
+            look = Look(stills, faults, score.value, score.verdict, None)
         except self.cancels:
             raise
         except Exception as error:
-            logger.debug("A reward failed", exc_info=True)
-            return " ".join(str(error).split()) or type(error).__name__
-        return score if math.isfinite(score.value) else f"the reward was {score.value}"
+            logger.debug("A look failed", exc_info=True)
+            look = Look(stills, None, math.nan, None, cause_of(error) or " ".join(str(error).split()) or repr(error))
+        progress(1)
+        return look
+
+
+def shrunk(frames: Tensor) -> Tensor:
+    scale = STILL_SIDE / max(frames.shape[1:3])
+    size = [max(1, round(side * scale)) for side in frames.shape[1:3]]
+    pictures = frames.permute(0, 3, 1, 2).float().cpu().nan_to_num()
+    return as_bytes(F.interpolate(pictures, size, mode="bilinear", antialias=True).permute(0, 2, 3, 1))

@@ -1,6 +1,7 @@
 """What a search tried, what it kept, and what it cost."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,15 +20,30 @@ class Report:
     reward_calls: int
     seconds: float
     settings_ignored: bool = False
-    stock_seed: int | None = None  # with which the stock sampler gives the winner
+    seeds: Sequence[int | None] = ()  # with which the stock sampler gives each starting particle, where one does
+    finalists: Sequence[Any] = ()  # the last round's particles, which are finished
+
+    def line_to(self, round_index: int, index: int) -> list[int]:
+        """Which particle of each round so far this one comes from."""
+        line = [index]
+        for round_ in reversed(self.rounds[:round_index]):
+            line.append(round_.offspring[line[-1]].parent)
+        return line[::-1]
+
+    def stock_seed_of(self, round_index: int, index: int) -> int | None:
+        """The seed whose plain run is this particle. There is none once its line has forked."""
+        first, *later = self.line_to(round_index, index)
+        kept = all(round_.offspring[child].move == "keep" for round_, child in zip(self.rounds, later, strict=False))
+        return self.seeds[first] if kept else None
 
     @property
     def lineage(self) -> list[int]:
-        """Which particle of each round the result comes from."""
-        line = [0]
-        for round_ in reversed(self.rounds):
-            line.append(round_.offspring[line[-1]].parent)
-        return line[:0:-1]
+        """The winner's line."""
+        return self.line_to(len(self.rounds), 0)[:-1]
+
+    @property
+    def stock_seed(self) -> int | None:
+        return self.stock_seed_of(len(self.rounds), 0)
 
     @property
     def summary(self) -> str:
@@ -89,4 +105,5 @@ class Report:
             "score": look.value if look and not look.failure else None,
             "verdict": look.verdict if look else None,
             "failure": look.failure if look else None,
+            "stock_seed": self.stock_seed_of(round_index, index),
         }

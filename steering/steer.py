@@ -41,6 +41,8 @@ def steer(
                 f"cannot steer at step {checkpoint.step}: steps count from 0, and must come before the last, {last}"
             )
     outcome = search(host, judge, plan, seed, progress)
+    if last >= 0 and not host.video(outcome.winner).isfinite().all():
+        raise SteerXError("the model gave NaN instead of a video: try a higher precision, a lower cfg, or no LoRA")
     report = Report(
         steering.strategy,
         steering.particles,
@@ -50,7 +52,8 @@ def steer(
         *outcome.cost,
         seconds=time.perf_counter() - began,
         settings_ignored=steering.settings is not None and steering.strategy != "steerx",
-        stock_seed=outcome.stock_seed,
+        seeds=outcome.seeds,
+        finalists=outcome.particles,
     )
     for warning in report.warnings:
         logger.warning("SteerX: %s", warning)

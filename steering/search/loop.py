@@ -50,16 +50,6 @@ class Outcome(Generic[Particle, Look]):
     def winner(self) -> Particle:
         return self.particles[self.rounds[-1].offspring[0].parent]
 
-    @property
-    def stock_seed(self) -> int | None:
-        """The seed whose plain run is the winner. There is none once its line has forked."""
-        index = 0
-        for round_ in reversed(self.rounds):
-            if round_.offspring[index].move != "keep":
-                return None
-            index = round_.offspring[index].parent
-        return self.seeds[index]
-
 
 @dataclass
 class Meter:

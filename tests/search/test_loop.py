@@ -6,6 +6,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from comfyui_steerx.steering.report import Report
 from comfyui_steerx.steering.search.potentials import POTENTIALS, Ancestry
 from comfyui_steerx.steering.search.strategies import STRATEGIES
 
@@ -110,10 +111,11 @@ def test_each_stage_is_run_for_all_particles_before_the_next(run, toy_host):
 def test_the_stock_seed_gives_the_winner_unless_it_has_forked(run, toy_host, strategy):
     host = toy_host(False)
     outcomes = [run(host, lambda x: x, strategy, seed=seed) for seed in range(40)]
-    for seed, outcome in enumerate(outcomes):
-        plain = host.advance(host.start(outcome.stock_seed or seed), 19, float)
-        assert (outcome.winner.x == pytest.approx(plain.x)) == (outcome.stock_seed is not None)
-    assert any(outcome.stock_seed is None for outcome in outcomes) == (strategy != "best-of-n")
+    seeds = [Report(strategy, 4, 0, [], each.rounds, *each.cost, 0, seeds=each.seeds).stock_seed for each in outcomes]
+    for seed, (outcome, stock_seed) in enumerate(zip(outcomes, seeds, strict=True)):
+        plain = host.advance(host.start(stock_seed or seed), 19, float)
+        assert (outcome.winner.x == pytest.approx(plain.x)) == (stock_seed is not None)
+    assert (None in seeds) == (strategy != "best-of-n")
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)
