@@ -19,7 +19,7 @@ from .tiles import queues
 
 STRONGEST = 0.999  # the cap on alpha
 OPAQUE = 1e-4  # a pixel takes no splat that would leave it this little transmittance
-FEWEST_LAYERS = 8  # splats taken from each queue in one round
+LAYERS = 32  # splats taken from each queue in one round, while many tiles are waiting
 
 
 def composite(splats: Splats, channels: Tensor, width: int, height: int) -> Tensor:
@@ -71,8 +71,9 @@ class Blend(torch.autograd.Function):
             behind[one.tiles] = total
             of_log_alpha = own.addcmul_(upto.sub_(total), one.odds)
             uncapped = torch.ops.aten.hardtanh_backward(of_log_alpha, one.odds, -1, STRONGEST / (1 - STRONGEST) - 0.1)
-            gradients[:size].index_add_(1, one.ids, context.kernel.gradient(one.shape, uncapped.flatten(0, 1)))
-            gradients[size:].index_add_(1, one.ids, (one.weights @ here.mT).flatten(0, 1).T)
+            ids = one.ids.long()
+            gradients[:size].index_add_(1, ids, context.kernel.gradient(one.shape, uncapped.flatten(0, 1)))
+            gradients[size:].index_add_(1, ids, (here @ one.weights.mT).transpose(0, 1).flatten(1))
         return gradients[:size], gradients[size:].T, None, None, None
 
 
@@ -83,26 +84,37 @@ def _rounds(
     middles = (torch.stack([tiles % columns, tiles // columns]).to(shapes) + 0.5) * TILE  # [2, tiles]
     transmittance = shapes.new_ones(len(tiles), TILE * TILE)
     # Pairs blended at once. A CPU wants them in its cache, together with what a backward pass adds.
-    batch = 1 << (21 if not shapes.is_cpu else 14 if shapes.requires_grad else 16)
-    shapes = shapes.T.contiguous()
+    batch = 1 << (21 if not shapes.is_cpu else 15 if shapes.requires_grad else 16)
+    table = torch.cat([shapes.T, channels], 1)  # a splat's numbers lie together, and are fetched at once
     for queue, lengths in queues(splats, columns, rows):
         ends = lengths.cumsum(0)
-        heads = ends - lengths
-        while len(waiting := ((heads < ends) & (transmittance.amax(1) > OPAQUE)).nonzero()[:, 0]):
-            layers = min(max(FEWEST_LAYERS, batch // len(waiting)), int((ends - heads)[waiting].max()))
-            for some in waiting.split(batch // layers):
-                places = heads[some, None] + torch.arange(layers, device=tiles.device)  # [A, L]
-                ids = queue.index_select(0, places.flatten().clamp_max(len(queue) - 1)).long()
-                shape = shapes.index_select(0, ids).T.contiguous().view(-1, *places.shape)
+        while len(waiting := ((lengths > 0) & (transmittance.amax(1) > OPAQUE)).nonzero()[:, 0]):
+            for some, layers in _batches(waiting, lengths[waiting], batch):
+                counts, steps = lengths[some], torch.arange(layers, device=tiles.device)
+                lengths[some] = counts - layers
+                places = ((ends[some] - counts)[:, None] + steps).clamp_max_(len(queue) - 1)  # [A, L]
+                ids = queue.index_select(0, places.flatten())
+                fetched = table.index_select(0, ids).view(*places.shape, -1)
+                shape = fetched[..., : len(shapes)].permute(2, 0, 1).contiguous()
                 shape[:2] -= middles[:, some, None]
-                shape[2].masked_fill_(places >= ends[some, None], -1e9)
+                shape[2].add_(((counts - 1).to(shape)[:, None] - steps.to(shape)).clamp_max_(0), alpha=1e9)  # padding
                 shape = shape.flatten(1)
-                alpha = kernel.log_alpha(shape).clamp_(-20, math.log(STRONGEST)).exp_()  # exp is slow further down
+                alpha = kernel.log_alpha(shape).clamp_(-20, math.log(STRONGEST))  # powers are slow further down
+                alpha = alpha.mul_(1 / math.log(2)).exp2_()  # up to four times as fast as exp
                 alpha = torch.threshold_(alpha, FAINTEST, 0.0).view(*places.shape, -1)
                 left = 1 - alpha
                 odds = alpha.div_(left)
                 left[:, 0] *= transmittance.index_select(0, some)
                 left = torch.threshold_(left.cumprod_(1), OPAQUE, 0.0)
-                transmittance[some] = left[:, -1]
-                yield Round(some, ids, shape, channels.index_select(0, ids).view(*places.shape, -1), odds, left * odds)
-            heads = heads + layers * torch.zeros_like(heads).index_fill_(0, waiting, 1)
+                transmittance.index_copy_(0, some, left[:, -1])
+                yield Round(some, ids, shape, fetched[..., len(shapes) :], odds, left.mul_(odds))
+
+
+def _batches(tiles: Tensor, lengths: Tensor, pairs: int) -> Iterator[tuple[Tensor, int]]:
+    """The tiles in groups of about `pairs`, each with its number of layers. Queues of like length go together."""
+    wanted, order = lengths.clamp_max(max(LAYERS, pairs // len(tiles))).sort(descending=True, stable=True)
+    tiles, wanted = tiles[order], wanted.cpu()
+    while len(tiles):
+        layers = int(wanted[-len(tiles)])
+        yield tiles[: pairs // layers], layers
+        tiles = tiles[pairs // layers :]

@@ -72,6 +72,7 @@ def project(gaussians: Gaussians, rotations: Tensor, camera: Cameras, surfels: b
     form, reach = _discs(steps, ahead, squared_radius) if surfels else _ellipses(steps, squared_radius)
 
     seen = (depth > NEAR) & (torch.minimum(centre + reach, size - centre + reach).amin(0) > 0)
+    seen &= (form.sum(0) + reach.sum(0) + centre.sum(0)).isfinite()  # a huge splat overflows
     return Splats(depth, centre, form, gaussians.opacities, torch.where(seen, reach, 0))
 
 

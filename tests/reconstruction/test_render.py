@@ -107,6 +107,21 @@ def test_pictures_and_gradients_equal_a_dense_twin(count, surfels, monkeypatch):
         assert (found - truth).norm() < 1e-3 * truth.norm()
 
 
+def test_the_cpu_and_a_gpu_queue_splats_alike():
+    generator = torch.Generator().manual_seed(0)
+    queue, tile = (torch.randint(most, (500,), generator=generator, dtype=torch.int32) for most in (40, 90))
+    torch.testing.assert_close(tiles._counted(queue, tile, 100), tiles._sorted(queue, tile, 100), atol=0, rtol=0)
+
+
+def test_a_slanting_needle_is_queued_only_in_the_tiles_that_it_crosses():
+    camera, one = cameras_at([[0, 0, 0]], [[0, 0, 0]], 64, 64), torch.ones(1, 3, dtype=torch.float64)
+    wxyz = roma.rotvec_to_unitquat(one * torch.tensor([0, 0, 0.7])).roll(1, 1)
+    needle = Gaussians(one * torch.tensor([0, 0, 2]), one * torch.tensor([0.5, 0.01, 0.01]), wxyz, one[:, 0], one)
+    ((_, lengths),) = tiles.queues(draw(needle, camera).splats, 16, 16)
+    touched = F.max_pool2d(dense_twin(needle, camera)[None, ..., 4], 4).flatten() > 0
+    assert lengths[touched].all() and lengths.sum() < 1.2 * touched.sum() < 16 * 16 / 4
+
+
 def test_render_gives_the_twins_colour_depth_and_alpha():
     expected, found = (way(cloud(30, 1, torch.float64), TILTED) for way in (dense_twin, render))
     found = torch.dstack([found.colour[0], (found.depth * found.alpha)[0], found.alpha[0]])
