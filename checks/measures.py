@@ -46,3 +46,9 @@ def psnr(colour: Tensor, truth: Tensor) -> float:
     """In dB, up to 100, of colours of any shape, in bytes or from 0 to 1."""
     colour, truth = (values / 255 if values.dtype == torch.uint8 else values for values in (colour, truth))
     return float(-10 * (colour - truth).square().mean().clamp_min(1e-10).log10())
+
+
+def relative_error(found: Tensor, truth: Tensor) -> float:
+    """The length of the difference over that of the truth, on any devices."""
+    found, truth = found.cpu().double(), truth.cpu().double()
+    return float((found - truth).norm() / truth.norm())

@@ -8,10 +8,12 @@ from typing import NoReturn
 from ..reconstruction.export.formats import FORMATS
 from ..reconstruction.flight import PATHS, Flight
 from ..reconstruction.shelf import FEATURES
+from ..steering.models.video_model import LONGEST_SIDE, MOST_FRAMES
 from ..steering.search.strategies import STRATEGIES
 from ..steering.steer import MOST_PARTICLES, Steering
 
 DEFAULT = "(default: %(default)s)"
+REWARDS = ("rigidity", "gs-met3r", "dyn-met3r")
 
 
 class Parser(argparse.ArgumentParser):
@@ -31,7 +33,7 @@ def within(kind: type, least: float, most: float) -> Callable[[str], float]:
 def parser() -> Parser:
     root = Parser(prog="steerx", description="Steer a video model by geometry, and lift clips to Gaussian splats.")
     commands = root.add_subparsers(dest="command", required=True)
-    generate, score, lift, render, export = (
+    generate, score, lift, render, export, check = (
         commands.add_parser(name, help=purpose, description=purpose)
         for name, purpose in [
             ("generate", "make a steered video, its report and its splat from a prompt"),
@@ -39,6 +41,7 @@ def parser() -> Parser:
             ("lift", "turn a clip into cameras, depth and a splat"),
             ("render", "draw a saved scene along its camera path, on an orbit, or from one place"),
             ("export", "add files for other tools to a saved scene's folder"),
+            ("check", "check this install, and any weights that you name, against a ray-traced room"),
         ]
     )
     own, clip = "(default: the model's own)", "a video file or a folder of images"
@@ -57,8 +60,8 @@ def parser() -> Parser:
         metavar="K",
         help="the search costs at most K plain runs of model calls; 1 is a plain run (default: %(default)s)",
     )
-    for name in ("width", "height", "frames"):
-        generate.add_argument(f"--{name}", type=int, default=0, metavar="N", help=own)
+    for name, most in (("width", LONGEST_SIDE), ("height", LONGEST_SIDE), ("frames", MOST_FRAMES)):
+        generate.add_argument(f"--{name}", type=within(int, 0, most), default=0, metavar="N", help=own)
     generate.add_argument("--image", type=Path, metavar="FILE", help="the first frame, for an image-to-video model")
     generate.add_argument("--lora", type=Path, metavar="FILE", help="a LoRA in a .safetensors file")
     generate.add_argument(
@@ -113,8 +116,11 @@ def parser() -> Parser:
         command.add_argument("--overwrite", action="store_true", help="replace earlier results")
     for command in (generate, score):
         add_reward_options(command)
-    add_reconstructor_options(lift)
-    for command in (lift, render):
+    check.add_argument("--reward", choices=REWARDS, default=REWARDS[0], help="check it too, with its features")
+    check.add_argument("--features", choices=FEATURES, help="check them too (default: those of a MEt3R reward)")
+    for command in (lift, check):
+        add_reconstructor_options(command)
+    for command in (lift, render, check):
         add_device_option(command)
     return root
 
@@ -123,7 +129,7 @@ def add_reward_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--camera", choices=["moving", "still"], default="moving", help="the camera that you want (default: moving)"
     )
-    command.add_argument("--reward", choices=["rigidity", "gs-met3r", "dyn-met3r"], default="rigidity", help=DEFAULT)
+    command.add_argument("--reward", choices=REWARDS, default=REWARDS[0], help=DEFAULT)
     command.add_argument("--features", choices=FEATURES, default="dinov2-small", help=f"for a MEt3R reward {DEFAULT}")
     add_reconstructor_options(command)
     add_device_option(command)

@@ -1,6 +1,7 @@
 """The node list. Saved workflows hold these ids, their socket names and their widget order."""
 
 from .base import Node
+from .check import CheckInstall
 from .condition import DynamicCfg, ImageToVideo, LoadLora
 from .fit import FitSplats
 from .fit_4d import Fit4D
@@ -46,5 +47,6 @@ NODE_CLASS_MAPPINGS: dict[str, type[Node]] = {
     "SteerXSaveScene": SaveScene,
     "SteerXLoadScene": LoadScene,
     "SteerXSceneToSplat": SceneToSplat,
+    "SteerXCheckInstall": CheckInstall,
 }
 NODE_DISPLAY_NAME_MAPPINGS = {name: f"SteerX {node.TITLE}" for name, node in NODE_CLASS_MAPPINGS.items()}
