@@ -33,7 +33,7 @@ def write_glb(points: Tensor, colours: Tensor, cameras: Cameras, reach: float, p
             meshes.append({"name": name, "primitives": [{"mode": mode, "attributes": attributes, "material": 0}]})
             arrays += [values.reshape(-1, 3).numpy().astype("<f4") for values in (vertices * FLIP, linear(paint))]
 
-    lens = {"aspectRatio": cameras.width / cameras.height, "znear": reach / 10}
+    aspects = cameras.width / cameras.height * cameras.intrinsics[:, 1, 1] / cameras.intrinsics[:, 0, 0]
     nodes: list[dict[str, Any]] = [{"name": mesh["name"], "mesh": index} for index, mesh in enumerate(meshes)]
     for index, (position, xyzw) in enumerate(zip(*(part.tolist() for part in poses(cameras)), strict=True)):
         nodes.append({"name": f"camera_{index:05d}", "camera": index, "translation": position, "rotation": xyzw})
@@ -43,8 +43,8 @@ def write_glb(points: Tensor, colours: Tensor, cameras: Cameras, reach: float, p
         "nodes": nodes,
         "meshes": meshes,
         "cameras": [
-            {"type": "perspective", "perspective": {"yfov": fov, **lens}}
-            for fov in vertical_fov(cameras, cameras.height).tolist()
+            {"type": "perspective", "perspective": {"yfov": fov, "aspectRatio": aspect, "znear": reach / 10}}
+            for fov, aspect in zip(vertical_fov(cameras, cameras.height).tolist(), aspects.tolist(), strict=True)
         ],
         "materials": [{"pbrMetallicRoughness": {"metallicFactor": 0}, "extensions": {"KHR_materials_unlit": {}}}],
         "extensionsUsed": ["KHR_materials_unlit"],

@@ -10,6 +10,7 @@ from torch.nn.functional import interpolate
 
 from ..scene import Gaussians, Scene
 
+SPLAT_FILE = "scene.ply"
 TYPES = {"float": "<f4", "uchar": "u1"}
 SPLAT = dict.fromkeys(
     "x y z nx ny nz f_dc_0 f_dc_1 f_dc_2 opacity scale_0 scale_1 scale_2 rot_0 rot_1 rot_2 rot_3".split(),  # noqa: SIM905

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import trimesh
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -40,8 +41,9 @@ def test_transforms_put_each_splat_on_its_own_pixel(traced_scene, tmp_path):
     meta = json.loads((tmp_path / "transforms.json").read_text())
     images = np.stack([Image.open(tmp_path / frame["file_path"]) for frame in meta["frames"]])
     assert np.array_equal(images, traced_scene.images) and (meta["w"], meta["h"]) == (96, 64)
+    seeds = trimesh.load(tmp_path / meta["ply_file_path"], process=False).vertices
     pose = np.array(meta["frames"][2]["transform_matrix"])
-    x, y, z = ((traced_scene.gaussians.means.numpy() - pose[:3, 3]) @ pose[:3, :3]).T
+    x, y, z = ((seeds - pose[:3, 3]) @ pose[:3, :3]).T
     pixels = np.stack([meta["cy"] - meta["fl_y"] * y / -z, meta["cx"] + meta["fl_x"] * x / -z])
     assert (z < 0).all() and np.allclose(pixels, np.indices((64, 96)).reshape(2, -1) + 0.5, atol=1e-2)
 

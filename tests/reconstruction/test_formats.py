@@ -67,6 +67,8 @@ def test_the_splat_file_is_the_first_moment(scene, folder):
     rows = np.fromfile(folder / "scene.splat", [("floats", "<f4", 6), ("rgba", "u1", 4), ("wxyz", "u1", 4)])
     floats, rgba, wxyz = (torch.tensor(rows[name].astype("f4")) for name in rows.dtype.names)
     wxyz = torch.nn.functional.normalize(wxyz - 128)
+    weights = floats[:, 3:].prod(1) * rgba[:, 3]
+    assert (weights[1:] < 1.01 * weights[:-1]).all()  # what shows most loads first
     assert (
         difference(Gaussians(floats[:, :3], floats[:, 3:], wxyz, rgba[:, 3] / 255, rgba[:, :3] / 255), scene, 0) < 0.02
     )
@@ -118,14 +120,16 @@ def test_the_glb_is_y_up_with_linear_colours_and_real_cameras(scene, folder):
     assert np.allclose(corners, [[0, 0], [WIDTH, 0], [0, HEIGHT], [WIDTH, HEIGHT]], atol=0.01)
 
 
+@pytest.mark.parametrize("form", ["text", "binary"])
 @pytest.mark.parametrize("zooms", [False, True])
-def test_colmap_reads_the_model_and_finds_its_frames(scene, tmp_path, zooms):
+def test_colmap_reads_the_model_and_finds_its_frames(scene, tmp_path, zooms, form):
     if zooms:
         intrinsics = scene.cameras.intrinsics.clone()
         intrinsics[2, :2] += torch.tensor([[5, 0, 1], [0, 7, 2]])
         scene = replace(scene, cameras=replace(scene.cameras, intrinsics=intrinsics))
     write_folder(scene, tmp_path, formats=["colmap"])
-    model = pycolmap.Reconstruction(tmp_path / "sparse/0")
+    model = pycolmap.Reconstruction()
+    getattr(model, f"read_{form}")(tmp_path / "sparse/0")
     assert (model.num_reg_images(), model.num_cameras()) == (FRAMES, 1 + zooms)
     image, points = model.images[3], [model.points3D[index] for index in sorted(model.points3D)]
     assert np.array_equal(Image.open(tmp_path / "images" / image.name), scene.images[2])
