@@ -1,109 +1,196 @@
-"""Wall time of each job through the command and the nodes, and of the decoder and the renderer beside their peers.
+"""The wall time and the peak memory of every node and command, on clips of three sizes: the table of docs/speed.md.
 
-With COMFYUI_PATH set to a ComfyUI that has splat nodes, the renderer's peer is its Render Splat.
+Each job has a process of its own. The samplers run if COMFYUI_PATH is set.
 """
 
-import argparse
 import importlib
+import multiprocessing
 import os
-import subprocess
+import resource
+import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
-from ..nodes.reconstruct import Reconstruct
-from ..nodes.scene import Render, SceneToSplat
-from ..nodes.score import ScoreClips
-from ..reconstruction.clips import read_clip
-from ..reconstruction.export.pictures import write_video
-from ..reconstruction.render import render
-from ..reconstruction.scene import Scene
-from ..steering.models.loading import ROOMS, load_model
-from ..steering.models.video_model import Dtypes
+from ..nodes import NODE_CLASS_MAPPINGS
+from ..reconstruction.export.formats import FORMATS
+from .job_inputs import PROMPT, SEED, SIZES, Inputs, enter, load_comfyui, parser, steerx
 
+Work = Callable[[], Any]
 
-def timed(title: str, job: Callable[[], Any], repeats: int = 1) -> Any:
-    """Print the job's least time, and return its result."""
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        result = job()
-        times.append(time.perf_counter() - began)
-    print(f"| {title} | {min(times):.2f} |", flush=True)
-    return result
+FIT_STEPS = 30
+SCRAP = Path("output/scrap")  # what a job writes, which goes when it ends
+SETTINGS = (  # nodes that only hold their widgets
+    "PaperSettings", "RigidityReward", "CameraMotionReward", "BuiltinReconstructor",
+)  # fmt: skip
+EXPORTS = [name for name in FORMATS if not name.endswith("sequence")]
+# What the nodes import when they first run, which ComfyUI pays once, and a command every time.
+LIBRARIES = ["reconstruction.builtin", "reconstruction.fit.dynamic", "reconstruction.export.folder"]
 
 
-def steerx(*words: object) -> None:
-    command = [sys.executable, "-m", f"{__package__.rpartition('.')[0]}.cli", *map(str, words)]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+def node(name: str, **inputs: Any) -> Work:
+    """A call of the node, with the defaults of the widgets that are not given. It returns the outputs."""
+    kind = NODE_CLASS_MAPPINGS[f"SteerX{name}"]
+    declared = kind.INPUT_TYPES()["required"]
+    inputs = {key: options["default"] for key, (_, options) in declared.items() if "default" in options} | inputs
+    inputs = {key: [value] for key, value in inputs.items()} if kind.INPUT_IS_LIST else inputs
+
+    def call() -> Any:
+        result = kind().execute(**inputs)
+        return result["result"] if isinstance(result, dict) else result
+
+    return call
 
 
-def time_clip(name: str, path: Path, folder: Path) -> Scene:
-    timed(f"{name}: steerx score", partial(steerx, "score", path))
-    timed(f"{name}: steerx lift, unfitted", partial(steerx, "lift", path, "--out", folder, "--fit-steps", 0))
-    timed(f"{name}: steerx render", partial(steerx, "render", folder, "--out", folder / "flight.mp4"))
-    frames = read_clip(path).frames / 255
-    timed(f"{name}: Score Clips", partial(ScoreClips().run, frames))
-    (scene,) = timed(f"{name}: Reconstruct", partial(Reconstruct().run, frames))["result"]
-    timed(f"{name}: Render, {len(scene.gaussians):,} splats", partial(Render().run, scene, 0))
-    return scene
+def command(*words: object) -> Work:
+    return partial(steerx, *words)
 
 
-def time_decoders() -> None:
-    from diffusers import AutoencoderKLWan
+def on_scene(name: str, **widgets: Any) -> Callable[[Inputs], Work]:
+    return lambda inputs: node(name, scene=inputs.scene(), **widgets)
 
-    model, stock = (
-        load_model(ROOMS, Dtypes()),
-        AutoencoderKLWan.from_pretrained(ROOMS / "vae", torch_dtype=torch.float32),
+
+def scoring_by(reward: str) -> Callable[[Inputs], Work]:
+    return lambda inputs: node(
+        "ScoreClips", images=inputs.images(), reward=node(reward, features=node("LoadFeatures")()[0])()[0]
     )
-    latent = torch.randn(model.format.latent_shape(), generator=torch.Generator().manual_seed(0))
-    timed("Decode a Rooms clip", partial(model.vae.decode, latent), 3)
-    timed("Decode a Rooms clip, diffusers", partial(stock.decode, latent), 3)
 
 
-def time_renderers(name: str, scene: Scene, comfyui: Path) -> None:
-    """One square view, which is what core's camera describes."""
-    sys.path.insert(0, str(comfyui))
-    importlib.import_module("comfy.cli_args").args.cpu = True
-    core = importlib.import_module("comfy_extras.nodes_gaussian_splat").RenderSplat
-    splat, info = SceneToSplat().run(scene)
-    camera, side = scene.cameras[len(scene.cameras) // 2], max(scene.cameras.width, scene.cameras.height)
-    intrinsics = camera.intrinsics.clone()
-    intrinsics[:, :2, 2] = side / 2
-    square = type(camera)(camera.world_to_camera, intrinsics, side, side)
-    ours = timed(f"{name}: one view", partial(render, scene.gaussians, square), 3).colour
-    options = 1, 1.0, 1.0, 0.0, 0.0, "#000000", "color", info
-    theirs = timed(f"{name}: one view, Render Splat", partial(core.execute, splat, side, side, *options), 3)[0]
-    print(f"| {name}: the two agree to, dB | {-10 * F.mse_loss(ours, theirs[..., :3]).log10():.1f} |")
+def loading_features(inputs: Inputs) -> Work:
+    node("LoadFeatures")()  # downloads them, and imports transformers
+    return node("LoadFeatures")
+
+
+def loading_rooms(inputs: Inputs) -> Work:
+    load_comfyui()
+    return node("LoadVideoModel")
+
+
+def sampling(custom: bool, inputs: Inputs) -> Work:
+    """The 4D demo's search, and the report that it leaves."""
+    core = load_comfyui()
+    model, clip, vae = node("LoadVideoModel")()
+    positive, negative = (core.CLIPTextEncode().encode(clip, text)[0] for text in (PROMPT, ""))
+    shared = {"vae": vae, "latent_image": node("EmptyLatent", model=model)()[0]}
+    if custom:
+        parts = importlib.import_module("..nodes.host.ksampler", __package__)
+        guider, sigmas = parts.guider(model, positive, negative, 1), parts.sigmas(20, "euler", "simple", 1, model)
+        shared |= {"noise": parts.RandomNoise(SEED), "sampler": parts.sampler("euler")}
+        search = node("SamplerCustom", guider=guider, sigmas=sigmas, **shared)
+    else:
+        search = node("KSampler", model=model, positive=positive, negative=negative, seed=SEED, cfg=1, **shared)
+    return lambda: node("Report", report=search()[-1])()
+
+
+def exporting(inputs: Inputs) -> Work:
+    return command("export", inputs.folder(), *EXPORTS, "--overwrite")
+
+
+def lifting(inputs: Inputs) -> Work:
+    inputs.clip()
+    return inputs.lift
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    prepare: Callable[[Inputs], Work]  # which is not timed
+    sizes: tuple[str, ...] = tuple(SIZES)
+    needs_comfyui: bool = False
+
+
+ROOMS = ("rooms",)
+JOBS = {
+    "generate": Job(
+        '`steerx generate "orbit left"`', lambda _: command("generate", "orbit left", "--out", SCRAP), ROOMS
+    ),
+    "check": Job("`steerx check`", lambda _: command("check"), ROOMS),
+    "score": Job("`steerx score`", lambda inputs: command("score", inputs.clip())),
+    "lift": Job("`steerx lift --fit-steps 0`", lifting),
+    "render": Job("`steerx render`", lambda inputs: command("render", inputs.folder(), "--out", SCRAP / "flight.mp4")),
+    "export": Job(f"`steerx export` of {', '.join(EXPORTS)}", exporting),
+    "LoadVideoModel": Job("Load Video Model, with its imports", loading_rooms, ROOMS, True),
+    "KSampler": Job("KSampler and Report", partial(sampling, False), ROOMS, True),
+    "SamplerCustom": Job("Sampler Custom and Report", partial(sampling, True), ROOMS, True),
+    "LoadFeatures": Job("Load Features", loading_features, ROOMS),
+    "settings": Job("Nodes that hold settings", lambda _: lambda: [node(name)() for name in SETTINGS], ROOMS),
+    "ScoreClips": Job("Score Clips", lambda inputs: node("ScoreClips", images=inputs.images())),
+    "GSMEt3R": Job("Score Clips with GS-MEt3R", scoring_by("GSMEt3RReward")),
+    "Reconstruct": Job("Reconstruct", lambda inputs: node("Reconstruct", images=inputs.images())),
+    "FitSplats": Job(f"Fit Splats, {FIT_STEPS} steps", on_scene("FitSplats", steps=FIT_STEPS)),
+    "Fit4D": Job(f"Fit 4D, {FIT_STEPS} steps", on_scene("Fit4D", steps=FIT_STEPS)),
+    "Render": Job("Render", on_scene("Render")),
+    "Preview": Job("Preview", on_scene("Preview")),
+    "SaveScene": Job("Save Scene", on_scene("SaveScene", filename_prefix=f"{SCRAP.name}/scene")),
+    "LoadScene": Job("Load Scene", lambda inputs: node("LoadScene", path=inputs.folder().name)),
+    "SceneToSplat": Job("Scene to Splat", on_scene("SceneToSplat")),
+}
+
+
+def usage() -> tuple[float, float]:
+    """The CPU seconds so far, and the peak of memory in GB, of this process and the commands that it ran."""
+    both = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+    unit = 1 if sys.platform == "darwin" else 1024
+    return sum(one.ru_utime + one.ru_stime for one in both), max(one.ru_maxrss for one in both) * unit / 1e9
+
+
+@torch.inference_mode()
+def measure(name: str, size: str) -> tuple[float, float, float]:
+    """Wall seconds, CPU seconds and GB."""
+    work = JOBS[name].prepare(Inputs(size))
+    began, spent = time.perf_counter(), usage()[0]
+    work()
+    return time.perf_counter() - began, usage()[0] - spent, usage()[1]
+
+
+def make(size: str, scene: bool) -> None:
+    Inputs(size).folder() if scene else Inputs(size).clip()
+
+
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call it in a new process, which has the libraries already."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([f"{__package__.rpartition('.')[0]}.{name}" for name in LIBRARIES])
+    try:
+        with ProcessPoolExecutor(1, context) as pool:
+            return pool.submit(function, *arguments).result()
+    finally:
+        for folder in (SCRAP, "temp"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def cell(name: str, size: str) -> str:
+    try:
+        wall, cpu, memory = alone(measure, name, size)
+    except Exception as error:  # the other jobs are still worth having
+        print(f"{name}, {size}: {error!r}", flush=True)
+        return "fails"
+    print(f"{name}, {size}: {wall:.2f} s, {cpu:.2f} s of CPU, {memory:.2f} GB", flush=True)
+    return f"{wall:.{0 if wall >= 10 else 1}f} s, {memory:.1f} GB"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "clip", type=Path, help="a real clip that can be lifted; it is enlarged and cropped to 81 frames of 832 x 480"
-    )
-    source = read_clip(parser.parse_args().clip).frames
-    with tempfile.TemporaryDirectory() as name, torch.inference_mode():
-        folder = Path(name)
-        chosen = source[torch.linspace(0, len(source) - 1, 81).round().long()].permute(0, 3, 1, 2)
-        large = F.interpolate(chosen, (round(832 * source.shape[1] / source.shape[2]), 832), mode="bicubic")
-        write_video(large[:, :, :480].permute(0, 2, 3, 1), 832, min(480, large.shape[2]), 16, folder / "large.mp4")
+    options = parser(__doc__)
+    options.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    options.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS), metavar="JOB", help=", ".join(JOBS))
+    arguments = options.parse_args()
+    enter(arguments.cache)
+    names = [name for name in arguments.jobs if "COMFYUI_PATH" in os.environ or not JOBS[name].needs_comfyui]
+    cells = {}
+    for size in arguments.sizes:
+        alone(make, size, "lift" not in names)
+        cells |= {(name, size): cell(name, size) for name in names if size in JOBS[name].sizes}
 
-        print("| Job | Seconds |\n|---|---|")
-        timed("steerx generate", partial(steerx, "generate", "orbit left", "--out", folder / "demo"))
-        clips = {"Rooms": folder / "demo/video.mp4", "Large": folder / "large.mp4"}
-        scenes = {title: time_clip(title, path, folder / title) for title, path in clips.items()}
-        time_decoders()
-        if comfyui := os.environ.get("COMFYUI_PATH"):
-            for title, scene in scenes.items():
-                time_renderers(title, scene, Path(comfyui))
+    print("", "| Job | " + " | ".join(arguments.sizes) + " |", "|---" * (1 + len(arguments.sizes)) + "|", sep="\n")
+    for name in names:
+        print("|", " | ".join([JOBS[name].title, *(cells.get((name, size), "") for size in arguments.sizes)]), "|")
 
 
 if __name__ == "__main__":
