@@ -105,6 +105,16 @@ def published(tmp_path_factory):
     return lambda entry: locate(entry, [folder])
 
 
+@pytest.fixture(scope="session")
+def dinov2(published):
+    from comfyui_steerx.reconstruction.features import Dinov2Features
+    from comfyui_steerx.reconstruction.placement import OnDevice
+    from comfyui_steerx.reconstruction.weights.loading import load_dinov2
+    from comfyui_steerx.reconstruction.weights.table import DINOV2
+
+    return Dinov2Features(OnDevice(load_dinov2(published(DINOV2), torch.float32)))
+
+
 @pytest.fixture
 def clip(request):
     """Finds a clip by name: a traced move, or a real clip."""
