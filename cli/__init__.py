@@ -1,5 +1,6 @@
 """The `steerx` command."""
 
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from .arguments import parser
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot spell every path
+        sys.stdout.reconfigure(errors="backslashreplace")
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
     try:
         with explained(), torch.inference_mode():

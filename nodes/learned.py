@@ -8,7 +8,7 @@ from ..reconstruction import shelf
 from ..reconstruction.scene import Reconstructor
 from ..reconstruction.weights import table
 from . import host
-from .base import Inputs, choice, integer, socket
+from .base import Inputs, RunsFirst, choice, integer, socket
 from .reconstruct import MASK_INPUT, ReconstructorNode
 
 MOTION_INPUTS = {
@@ -18,7 +18,7 @@ MOTION_INPUTS = {
 SIZE_TOOLTIP = "The longer side, in pixels, at which the network sees the frames."
 
 
-class MvDust3r(ReconstructorNode):
+class MvDust3r(RunsFirst, ReconstructorNode):
     TITLE = "MV-DUSt3R+ Reconstructor"
     DESCRIPTION = f"The paper's reconstructor for still scenes. {table.MVDUST3R_S1.terms}"
 
@@ -39,7 +39,7 @@ class MvDust3r(ReconstructorNode):
         return (host.current().shelf().mvdust3r(**settings),)
 
 
-class Monst3r(ReconstructorNode):
+class Monst3r(RunsFirst, ReconstructorNode):
     TITLE = "MonST3R Reconstructor"
     DESCRIPTION = f"The paper's reconstructor for scenes in which things move. {table.MONST3R.terms}"
 
@@ -52,7 +52,7 @@ class Monst3r(ReconstructorNode):
         return (host.current().shelf().monst3r(**settings),)
 
 
-class DepthAnything(ReconstructorNode):
+class DepthAnything(RunsFirst, ReconstructorNode):
     TITLE = "Depth Anything 3 Reconstructor"
     DESCRIPTION = f"Runs the Depth Anything 3 of recent ComfyUI versions. {table.DEPTH_ANYTHING_BASE.terms}"
 

@@ -9,7 +9,7 @@ from ..reconstruction.errors import SteerXError
 from ..steering.models.loading import load_model, locate
 from ..steering.models.video_model import LONGEST_SIDE, MOST_FRAMES, VideoModel
 from . import host
-from .base import FEATURES, Inputs, Node, choice, integer, socket
+from .base import FEATURES, Inputs, Node, RunsFirst, choice, integer, socket
 
 ATTACHMENT = "steerx_video_model"
 LOADED_MODEL = socket("MODEL", "From Load Video Model.")
@@ -41,7 +41,8 @@ class LoadVideoModel(Node):
         from .host import models
 
         name = model.strip()
-        video_model = load_model(locate(name, models.model_folder(name)), models.dtypes())
+        folder = locate(name, models.model_folder(name), models.model_roots()[0], host.current().progress())
+        video_model = load_model(folder, models.dtypes())
         stock_model, clip, vae = models.as_stock(video_model)
         stock_model.set_attachments(ATTACHMENT, video_model)
         return stock_model, clip, vae
@@ -73,7 +74,7 @@ class EmptyLatent(Node):
         return {"samples": torch.zeros(shape)}, float(video_format.defaults.fps)
 
 
-class LoadFeatures(Node):
+class LoadFeatures(RunsFirst):
     TITLE = "Load Features"
     DESCRIPTION = "Loads the image features in which the MEt3R rewards compare views, from models/steerx or the hub."
     CATEGORY = "SteerX/Reward"

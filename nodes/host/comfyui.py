@@ -1,5 +1,6 @@
 """The nodes' requests, answered by ComfyUI."""
 
+import logging
 import uuid
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ import latent_preview
 import torch
 from PIL.Image import Image
 
+from ...reconstruction.errors import SteerXError
+from ...reconstruction.export.staging import staged
 from ...reconstruction.shelf import Shelf
 from .patcher import Managed
 from .standalone import Monitor, Standalone
@@ -75,11 +78,15 @@ class ComfyUI(Standalone):
         return {key: value for key, value in latent.items() if key not in RATIOS} | {"samples": samples}
 
     def show(self, picture: Image) -> dict[str, Any]:
-        folder, name = self.temp_root(), f"steerx_{uuid.uuid4().hex}.png"
-        folder.mkdir(parents=True, exist_ok=True)
-        picture.save(folder / name, compress_level=1)
         # Sent as a preview too, since the last live preview would stay on the node and hide it.
         comfy.utils.ProgressBar(TICKS).update_absolute(TICKS, preview=("PNG", picture, None))
+        name = f"steerx_{uuid.uuid4().hex}.png"
+        try:
+            with staged(self.temp_root(), is_result=lambda path: False) as stage:
+                picture.save(stage / name, compress_level=1)
+        except SteerXError as error:  # a picture is not worth the node's result
+            logging.getLogger(__name__).warning("SteerX: %s", error)
+            return {}
         return {"images": [{"filename": name, "subfolder": "", "type": "temp"}]}
 
     def shelf(self) -> Shelf:

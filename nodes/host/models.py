@@ -1,7 +1,6 @@
 """A diffusers video model as ComfyUI's own MODEL, CLIP and VAE, under its memory management."""
 
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +10,7 @@ import comfy.conds
 import comfy.latent_formats
 import comfy.model_base
 import comfy.model_management as memory
+import comfy.ops
 import comfy.sd
 import comfy.supported_models_base
 import folder_paths
@@ -23,14 +23,17 @@ from ...steering.models.parts import working_memory
 from ...steering.models.preview import latent_to_rgb
 from ...steering.models.residence import Residence, size_of
 from ...steering.models.video_model import Dtypes, VideoFormat, VideoModel
+from ..places import places
 from .patcher import Budgeted, Whole
+
+
+def model_roots() -> list[Path]:
+    return [Path(root) for root in folder_paths.get_folder_paths("diffusers")]
 
 
 def model_folder(name: str) -> Path | None:
     """A shared workflow reaches only into ComfyUI's diffusers folders, though links may lead on from there."""
-    roots = [os.path.normpath(root) for root in folder_paths.get_folder_paths("diffusers")]
-    paths = [Path(os.path.normpath(Path(root, name))) for root in roots]
-    inside = [path for path in paths if any(path.is_relative_to(root) for root in roots)]
+    inside = places(name, model_roots())
     if not inside:
         raise SteerXError(
             f"{name} is outside models/diffusers: move or link it there, or list it in extra_model_paths.yaml"
@@ -46,6 +49,9 @@ def dtypes() -> Dtypes:
 
 
 def as_stock(model: VideoModel) -> tuple[Any, Any, Any]:
+    for layer in (layer for part in (model.text_encoder, model.denoiser, model.vae) for layer in part.modules()):
+        if isinstance(layer, nn.Linear | nn.Conv2d | nn.Conv3d):  # these hear Cancel, as ComfyUI's own do
+            layer.register_forward_pre_hook(lambda *_: comfy.ops.run_every_op())
     vae = stock_vae(model)
     return stock_model(model, Format(model.format, vae)), stock_clip(model), vae
 
@@ -87,6 +93,10 @@ class Diffusers(comfy.model_base.BaseModel):
 
     def part(self) -> nn.Module:
         return self.video_model.denoiser.experts[0]
+
+    def swaps(self, sigmas: Tensor) -> list[int]:
+        """The steps of a schedule at which another expert takes over."""
+        return self.video_model.denoiser.swaps(self.model_sampling.timestep(sigmas[:-1]))
 
     def memory_required(self, input_shape: Sequence[int], cond_shapes: Any = None) -> int:
         return working_memory(input_shape)

@@ -1,6 +1,8 @@
 """Results appear whole or not at all: they are written beside their place, and moved there at the end."""
 
-import tempfile
+import errno
+import shutil
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 from ..errors import SteerXError
 
 RESULT_PLACES = ("*", "*/*", "sparse/0/*")  # no deeper, since the folder may be a large one of the user's
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -31,10 +34,10 @@ def staged(folder: Path, is_result: Callable[[Path], bool], overwrite: bool = Fa
         raise SteerXError(f"{folder} is a file, not a folder")
     earlier()
     created = [path for path in (folder, *folder.parents) if not path.exists()]
+    stage = folder / f".steerx-{uuid.uuid4().hex[:8]}"  # not tempfile's, whose files on Windows only their owner reads
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".steerx-", dir=folder) as name:
-            stage = Path(name)
+        try:
+            stage.mkdir(parents=True)
             yield stage
             stale = set(earlier())
             moves = {file: folder / file.relative_to(stage) for file in stage.rglob("*") if file.is_file()}
@@ -45,10 +48,14 @@ def staged(folder: Path, is_result: Callable[[Path], bool], overwrite: bool = Fa
             for file, target in moves.items():
                 file.replace(target)
             remove_if_empty({folder / parent for file in stale for parent in file.relative_to(folder).parents[:-1]})
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
     except BaseException as error:
         remove_if_empty(created)
-        if isinstance(error, OSError) and ".steerx-" in str(error.filename):
-            raise SteerXError(f"cannot write in {folder}: {error.strerror}") from error
+        if isinstance(error, OSError):
+            ours = any(map(Path(str(error.filename)).is_relative_to, [stage, *created]))
+            if ours or error.errno in FULL:  # a failed write names no file
+                raise SteerXError(f"cannot write in {folder}: {error.strerror}") from error
         raise
 
 

@@ -18,6 +18,7 @@ from ..networks.monst3r import Monst3r, Monst3rConfig
 from ..networks.mvdust3r import MvDust3r, MvDust3rConfig
 from ..progress import Progress, each, silent
 from .checkpoints import Stored, checkpoint
+from .references import refuse_references
 from .table import DINO, DINOV2, FEATUP, MONST3R, RAFT, SAM2
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -137,6 +138,7 @@ def assemble(
 def pretrained(kind: Any, folder: Path, dtype: torch.dtype, title: str) -> nn.Module:
     """A transformers or diffusers model, from safetensors alone. The libraries would make up missing tensors."""
     try:
+        refuse_references(folder)
         found = json.loads((folder / "config.json").read_bytes()).get("model_type")
         if hasattr(kind, "config_class") and found != kind.config_class.model_type:
             raise SteerXError(f"{folder} is not {title}: it holds a {found} model")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...reconstruction.errors import SteerXError
+from ...reconstruction.errors import SteerXError, within_memory
 from ...reconstruction.progress import Progress, each
 from .flow_view import FlowView, dynamic_cfg, trained_timestep
 from .image import first_frame
@@ -57,8 +57,7 @@ class SchedulerHost:
         self.scheduler = copy.deepcopy(model.scheduler)
         self.scheduler.set_timesteps(steps, **({"sigmas": model.spacing(steps)} if model.spacing else {}))
         self.noise_levels: list[float] = self.scheduler.sigmas[:steps].tolist()
-        experts = [denoiser.expert(timestep) for timestep in self.scheduler.timesteps]
-        self.stages = [step for step in range(1, steps) if experts[step] is not experts[step - 1]]
+        self.stages = denoiser.swaps(self.scheduler.timesteps[:steps])
         encoder = self.on_device(model.text_encoder)
         prompts = [prompt] if cfg == 1 or denoiser.takes_guidance else [prompt, negative]
         self.contexts = [encoder(text) for text in prompts]
@@ -152,7 +151,13 @@ class SchedulerHost:
     def decode(self, latent: Tensor) -> Tensor:
         """Frames [T, H, W, 3] from 0 to 1."""
         vae = self.on_device(self.model.vae)
-        video = vae.decode(self.model.format.for_vae(latent).to(self.device, self.model.dtypes.vae))[0]
+        latent = self.model.format.for_vae(latent).to(self.device, self.model.dtypes.vae)
+
+        def tiled() -> Tensor:
+            vae.vae.enable_tiling()  # and so it stays, since every later clip is as large
+            return vae.decode(latent)
+
+        video = within_memory(lambda: vae.decode(latent), tiled)[0]
         return video.permute(1, 2, 3, 0).float().cpu().div_(2).add_(0.5).clamp_(0, 1)
 
     def preview(self, latent: Tensor) -> Tensor:

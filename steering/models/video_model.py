@@ -1,13 +1,14 @@
 """What every family's adapter gives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ...reconstruction.errors import SteerXError
+from ...reconstruction.limits import check_made_size
 from .parts import Denoiser, Vae
 from .residence import Residence
 
@@ -74,6 +75,7 @@ class VideoFormat:
         width = fitting("width", width or self.defaults.width, self.sizes.widths)
         height = fitting("height", height or self.defaults.height, self.sizes.heights)
         frames = fitting("frames", frames or self.defaults.frames, self.sizes.frames)
+        check_made_size(width, height, frames)
         return 1, self.channels, self.latents_in(frames), height // self.pixels, width // self.pixels
 
 
@@ -82,6 +84,10 @@ class Dtypes:
     text: torch.dtype = torch.float32
     denoiser: torch.dtype = torch.float32
     vae: torch.dtype = torch.float32
+
+    def with_range(self) -> "Dtypes":
+        """For a denoiser that overflows float16. A GPU without bfloat16 of its own imitates it, slowly."""
+        return replace(self, denoiser=torch.bfloat16) if self.denoiser == torch.float16 else self
 
 
 @dataclass(frozen=True)
