@@ -9,13 +9,11 @@ from torch import Tensor, nn
 
 from .maps import resized
 from .networks import dino
-from .networks.croco import chunks
 from .networks.featup import STAGES, FeatUp
-from .placement import Placed
+from .networks.inputs import chunks, standardised
+from .placement import Placed, beside
 from .progress import Progress, each, silent
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 DINOV2_PATCH = 14
 WIDTH = 384  # of both published networks
 VIT_PIXELS = 2**21  # through a transformer at a time: 41 frames of 224 x 224
@@ -25,7 +23,7 @@ WORK = 2**30  # bytes that such a run needs at most, in float32
 
 class Features(Protocol):
     def __call__(self, frames: Tensor, size: tuple[int, int], progress: Progress = silent) -> Tensor:
-        """Maps [N, C, h, w] that span frames [N, H, W, 3] from 0 to 1, on the network's device and in its dtype."""
+        """Maps [N, C, h, w] that span frames [N, H, W, 3] from 0 to 1, beside the network and in its dtype."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class FeatUpFeatures:
         maps = tokens.new_empty(len(frames), *size, network.width).permute(0, 3, 1, 2)
         for run in each(chunks(len(frames), area(images) >> 2 * (STAGES - stages), MAP_PIXELS), progress):
             maps[run] = resized(network.upsample(tokens[run], images[run], stages), size)
-        return maps
+        return maps.to(beside(network))
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,8 @@ class Dinov2Features:
         images = normalised(frames.to(weight.device), DINOV2_PATCH).to(weight.dtype)
         runs = each(chunks(len(images), area(images), VIT_PIXELS), progress)
         tokens = torch.cat([network(pixel_values=images[run]).last_hidden_state[:, 1:] for run in runs])
-        return resized(tokens.unflatten(1, (images.shape[2] // DINOV2_PATCH, -1)).permute(0, 3, 1, 2), size)
+        maps = tokens.unflatten(1, (images.shape[2] // DINOV2_PATCH, -1)).permute(0, 3, 1, 2)
+        return resized(maps, size).to(beside(network))
 
 
 def working_memory(count: int, size: tuple[int, int]) -> int:
@@ -75,6 +74,4 @@ def area(images: Tensor) -> int:
 def normalised(frames: Tensor, patch: int) -> Tensor:
     """Frames [N, H, W, 3] as a ViT takes them: [N, 3, H', W'], stretched to the nearest whole number of patches."""
     rows, columns = (max(round(side / patch), 1) for side in frames.shape[1:3])
-    images = resized(frames.permute(0, 3, 1, 2).float(), (rows * patch, columns * patch))
-    channels = zip(images.unbind(1), IMAGENET_MEAN, IMAGENET_DEVIATION, strict=True)
-    return torch.stack([(channel - mean) / deviation for channel, mean, deviation in channels], 1)
+    return standardised(resized(frames.permute(0, 3, 1, 2).float(), (rows * patch, columns * patch)))

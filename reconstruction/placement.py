@@ -9,6 +9,12 @@ from torch import nn
 Network = TypeVar("Network", bound=nn.Module, covariant=True)
 
 
+def beside(network: nn.Module) -> torch.device:
+    """Where to work on a network's answers. Apple's GPUs lack operators for that, and share the CPU's memory."""
+    device = next(network.parameters()).device
+    return torch.device("cpu") if device.type == "mps" else device
+
+
 class Placed(Protocol[Network]):
     def __call__(self, working_memory: int = 0) -> Network:
         """The network, on its device, with that many bytes kept free for its work. Asking for another may evict it."""

@@ -1,7 +1,15 @@
 """The reconstructor that needs no weights: tracked corners give the cameras, and a plane sweep gives the depth."""
 
+import os
 import signal
+import sys
 import threading
+
+import torch
+
+if sys.platform == "darwin":  # pycolmap's wheel holds a second OpenMP, which aborts beside torch's unless it is allowed
+    torch.get_num_threads()  # torch's own has now read its settings, so only the second one is held to one thread
+    os.environ.update(KMP_DUPLICATE_LIB_OK="TRUE", OMP_THREAD_LIMIT="1")
 
 _handler = signal.getsignal(signal.SIGTERM)
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, pad
+from torch.nn.functional import pad
 
 from ..errors import SteerXError
+from ..maps import resized
 from ..masked import given_masks
 from ..networks.croco import PATCH
 from ..networks.monst3r import Monst3r
@@ -100,4 +101,4 @@ def _corrections(ratios: Tensor, grid: Grid) -> Tensor:
     """Smooth factors [N, h, w] from the ratios [N, P] of aligned to predicted depth at the grid's pixels."""
     coarse = pad(ratios.view(-1, 1, len(grid.rows), len(grid.columns)), (1, 1, 1, 1), mode="replicate")
     medians = coarse.unfold(2, 3, 1).unfold(3, 3, 1).flatten(4).median(4).values
-    return interpolate(medians, (grid.height, grid.width), mode="bilinear")[:, 0]
+    return resized(medians[:, 0], (grid.height, grid.width))

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate, pad
+from torch.nn.functional import avg_pool2d, pad
 
 from ..cameras import Cameras
 from ..floaters import SAME_SURFACE
+from ..maps import resized
 from ..placement import Placed
 from ..progress import Progress, each, portion
 from ..scene import Views
@@ -58,11 +59,11 @@ def find_moving(
     share = 1.0 if refiner is None else 0.05
     height, width = flows.pictures.shape[2:]
     cameras = views.cameras.resized(width, height)
-    depth = interpolate(views.depth[:, None], (height, width), mode="nearest-exact")[:, 0]
+    depth = resized(views.depth, (height, width), "nearest-exact")
     moving = given.to(depth.device, copy=True).contiguous()
     for start in each(range(0, len(depth), CHUNK), portion(progress, 0, share)):
         found = _disagreeing(cameras, depth, flows, range(start, min(start + CHUNK, len(depth))))
-        moving[start : start + CHUNK] |= interpolate(found, moving.shape[1:], mode="bilinear")[:, 0] > 0.5
+        moving[start : start + CHUNK] |= resized(found[:, 0], moving.shape[1:]) > 0.5
     return moving if refiner is None else moving | refine_masks(refiner, frames, moving, portion(progress, share, 1))
 
 

@@ -13,7 +13,7 @@ from ..errors import SteerXError
 from ..frames import evenly
 from ..networks.croco import PATCH
 from ..networks.mvdust3r import PATHS, MvDust3r, PixelGaussians
-from ..placement import Placed
+from ..placement import Placed, beside
 from ..progress import Progress, portion, silent
 from ..scene import DOUBTFUL, Gaussians, Scene, Views
 from .between import fill_between
@@ -68,12 +68,12 @@ class MvDust3rReconstructor:
 
     def _key_views(self, frames: Tensor, keys: list[int], canvas: Canvas, progress: Progress) -> Views:
         network = self.network(WORKING_MEMORY)
-        pictures = canvas.pictures(frames, keys, next(network.parameters()).device)
+        pictures = canvas.pictures(frames, keys, beside(network))
         order = view_order(len(keys))
         said = network(canvas.padded(2 * pictures[order] - 1), progress)
         in_time = [order.index(view) for view in range(len(keys))]
         maps = (said.points, said.confidence, said.opacity, said.scale, said.wxyz)
-        said = PixelGaussians(*(canvas.cropped(values)[in_time] for values in maps))
+        said = PixelGaussians(*(canvas.cropped(values).to(pictures.device)[in_time] for values in maps))
 
         points = Points.of(said.points, said.confidence)
         poses, focal = _cameras(points, keys, canvas)

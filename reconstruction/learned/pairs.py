@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..networks.monst3r import Monst3r
+from ..placement import beside
 from ..progress import Progress, portion
 from .alignment import PairSamples
 from .canvas import Canvas
@@ -49,7 +50,7 @@ def predict_pairs(
     progress: Progress,
 ) -> Predicted:
     """Run `pairs` of the frames `used`. Each frame is encoded once, and its tokens are dropped after its last pair."""
-    device = next(network.parameters()).device
+    device = beside(network)
     grid = Grid.of(canvas.width, canvas.height, samples, device)
     depth, weights = (torch.zeros(len(used), canvas.height, canvas.width, device=device) for _ in range(2))
     sureness = torch.full((len(used),), -1.0, device=device)
@@ -66,7 +67,7 @@ def predict_pairs(
             tokens.update(zip(new, network.encode(images, portion(stage, 0, 0.2)), strict=True))
         a, b = (torch.stack([tokens[pair[side]] for pair in chunk]) for side in (0, 1))
         said = network.decode(a, b, portion(stage, 0.2, 1))
-        points, confidence = ([canvas.cropped(side) for side in maps] for maps in (said.points, said.confidence))
+        points, confidence = ([canvas.cropped(side).to(device) for side in maps] for maps in vars(said).values())
         first = Points.of(points[0], confidence[0])
         firsts.append(first.sampled(grid))
         seconds.append(Points.of(grid.pick(points[1]), grid.pick(confidence[1])))

@@ -7,15 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
 
-from ..errors import SteerXError
-from ..placement import Placed
+from ..maps import resized
+from ..networks.inputs import standardised
+from ..placement import Placed, beside
 from ..progress import Progress
 from .canvas import Canvas
 
 WINDOW = 16  # the most frames whose features are held at once
-MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
 SUBJECT = 1  # all that moves is one object
 
 
@@ -25,10 +24,7 @@ def refine_masks(refiner: Placed[nn.Module], frames: Sequence[Tensor], masks: Te
 
     Each frame [H, W, 3] is encoded at most once, and none is where nothing moves.
     """
-    try:
-        from transformers import Sam2VideoInferenceSession
-    except ImportError as error:
-        raise SteerXError("SAM2 needs a transformers that has Sam2VideoModel: pip install -U transformers") from error
+    from transformers import Sam2VideoInferenceSession
 
     tracked, marked = torch.zeros_like(masks), masks.flatten(1).any(1).tolist()
     for part in torch.arange(len(masks)).tensor_split(-(-len(masks) // WINDOW)):
@@ -38,7 +34,7 @@ def refine_masks(refiner: Placed[nn.Module], frames: Sequence[Tensor], masks: Te
         network: Any = refiner(3 * 2**30)
         device = network.device
         session = Sam2VideoInferenceSession(
-            video=_video([frames[frame] for frame in window], network.config.image_size, device),
+            video=_video([frames[frame] for frame in window], network.config.image_size, beside(network)),
             inference_device=device,
             inference_state_device=device,
             video_storage_device=device,
@@ -57,7 +53,7 @@ def refine_masks(refiner: Placed[nn.Module], frames: Sequence[Tensor], masks: Te
 def _video(frames: Sequence[Tensor], side: int, device: torch.device) -> Tensor:
     """The model's input [N, 3, side, side]. It was trained on bicubic squares; its processor's are bilinear."""
     pictures = torch.cat([Canvas(side, side, 1).pictures(frame[None], [0], device) for frame in frames])
-    return pictures.sub_(pictures.new_tensor(MEAN)[:, None, None]).div_(pictures.new_tensor(DEVIATION)[:, None, None])
+    return standardised(pictures)
 
 
 def _sweep(network: Any, session: Any, prompts: dict[int, Tensor]) -> Iterator[tuple[int, Tensor]]:
@@ -67,7 +63,7 @@ def _sweep(network: Any, session: Any, prompts: dict[int, Tensor]) -> Iterator[t
     session.reset_tracking_data()  # the frames' features stay
     subject, side = session.obj_id_to_idx(SUBJECT), network.config.image_size
     for at, mask in prompts.items():
-        session.add_mask_inputs(subject, at, interpolate(mask[None, None].float(), (side, side), mode="bilinear") > 0.5)
+        session.add_mask_inputs(subject, at, resized(mask[None, None], (side, side)))
         session.obj_with_new_inputs = [SUBJECT]
         network(session, frame_idx=at)  # now: the first frame that it runs on uses up the flag above
         yield at, mask
@@ -76,4 +72,4 @@ def _sweep(network: Any, session: Any, prompts: dict[int, Tensor]) -> Iterator[t
     for at in (*range(start, session.num_frames), *reversed(range(start))):
         if at not in prompts:
             logits = network(session, frame_idx=at, reverse=at < start).pred_masks.float()
-            yield at, interpolate(logits, like.shape, mode="bilinear")[0, 0].to(like.device) > 0
+            yield at, resized(logits[0, 0], like.shape).to(like.device) > 0

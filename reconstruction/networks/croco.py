@@ -56,9 +56,3 @@ def points_and_confidence(raw: Tensor) -> tuple[Tensor, Tensor]:
     vector, logit = raw[..., :3].float(), raw[..., 3].float()
     length = vector.norm(dim=-1, keepdim=True)
     return vector * (length.expm1() / length.clamp_min(1e-8)), 1 + logit.exp()
-
-
-def chunks(count: int, pixels: int, limit: int) -> list[slice]:
-    """`count` images of so many pixels each, in runs of at most `limit` pixels and at least one image."""
-    step = max(1, limit // pixels)
-    return [slice(start, start + step) for start in range(0, count, step)]

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from ..progress import Progress, each, portion, silent
-from .croco import PATCH, Croco, CrocoConfig, chunks, points_and_confidence
+from .croco import PATCH, Croco, CrocoConfig, points_and_confidence
 from .dpt import Dpt
+from .inputs import chunks
 from .layers import Rope
 
 HEAD_PIXELS = 2**19  # through a head at a time: ten frames of 224 x 224
@@ -50,10 +51,16 @@ class Monst3r(Croco):
             taps += [(a, b) for tapped in (depth // 2, depth * 3 // 4) if tapped == layer + 1]
         taps.append((self.dec_norm(a), self.dec_norm(b)))
 
-        raw = tokens_a.new_empty(2, count, rows * PATCH, columns * PATCH, 4)
+        raw = tokens_a.new_empty(2, count, rows * PATCH, columns * PATCH, 4, dtype=torch.float32)
         sides = [(self.downstream_head1, tokens_a), (self.downstream_head2, tokens_b)]
         for run in each(chunks(count, rows * columns * PATCH**2, HEAD_PIXELS), portion(progress, 0.5, 1)):
             for side, (head, tokens) in enumerate(sides):
                 decoded = [tap[side][run, 0].unflatten(1, (rows, columns)) for tap in taps]
-                raw[side, run] = head["dpt"]([tokens[run], *decoded])
+                raw[side, run] = in_float32(head["dpt"], [tokens[run], *decoded])
         return PairPoints(*points_and_confidence(raw))
+
+
+def in_float32(head: nn.Module, layers: list[Tensor]) -> Tensor:
+    """As its authors always run it. None of its layers normalises, so float16 could overflow."""
+    weights = {name: weight.float() for name, weight in head.named_parameters()}
+    return torch.func.functional_call(head, weights, ([layer.float() for layer in layers],))

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, normalize, selu
 
 from ..progress import Progress, each, portion, silent
-from .croco import PATCH, Croco, CrocoConfig, chunks, decoder_blocks, points_and_confidence
+from .croco import PATCH, Croco, CrocoConfig, decoder_blocks, points_and_confidence
+from .inputs import chunks
 from .layers import Rope
 
 PATHS = 4  # each takes one of the first views as its reference

@@ -54,6 +54,7 @@ def linear(steps: int) -> list[float]:
 
 
 def load(folder: Path, index: dict[str, Any], dtypes: Dtypes) -> VideoModel:
+    dtypes = dtypes.with_range()
     scheduler = load_euler_scheduler(folder / "scheduler", index)
     transformer = load_part(HunyuanVideoTransformer3DModel, folder / "transformer", dtypes.denoiser)
     vae = load_part(AutoencoderKLHunyuanVideo, folder / "vae", dtypes.vae)

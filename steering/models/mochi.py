@@ -52,6 +52,7 @@ def linear_then_quadratic(steps: int) -> list[float]:
 
 
 def load(folder: Path, index: dict[str, Any], dtypes: Dtypes) -> VideoModel:
+    dtypes = dtypes.with_range()
     scheduler, tokenizer = load_euler_scheduler(folder / "scheduler", index), load_tokenizer(folder / "tokenizer")
     transformer = load_part(MochiTransformer3DModel, folder / "transformer", dtypes.denoiser)
     encoder = load_part(T5EncoderModel, folder / "text_encoder", dtypes.text)

@@ -29,6 +29,11 @@ class Denoiser(nn.Module):
     def expert(self, timestep: Tensor) -> Any:
         return self.experts[-1 if self.boundary and timestep < self.boundary else 0]
 
+    def swaps(self, timesteps: Tensor) -> list[int]:
+        """The steps at which another expert takes over."""
+        experts = [self.expert(timestep) for timestep in timesteps]
+        return [step for step in range(1, len(experts)) if experts[step] is not experts[step - 1]]
+
     def check_image(self, given: bool) -> None:
         if given and not self.takes_image:
             raise SteerXError("this model takes no image: only a CogVideoXImageToVideoPipeline does")

@@ -35,6 +35,13 @@ class Request:
     preview_vae: Path | None = None
 
 
+def dtypes_for(device: torch.device) -> Dtypes:
+    """Cards before Ampere only imitate bfloat16, with an attention that needs tens of gigabytes."""
+    older = device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
+    half = torch.float32 if device.type == "cpu" else torch.float16 if older else torch.bfloat16
+    return Dtypes(half, half)
+
+
 def make_host(request: Request, device: torch.device, loaded: VideoModel | None = None) -> SchedulerHost:
     """`loaded` is the `model` of an earlier host, which spares loading the same weights for another prompt."""
     # The small files come first, so that a mistyped name does not wait for gigabytes.
@@ -43,8 +50,7 @@ def make_host(request: Request, device: torch.device, loaded: VideoModel | None 
         if path and not path.is_file():
             raise SteerXError(f"{path}: no such file")
     image = torch.from_numpy(read_image(request.image)) / 255 if request.image else None
-    half = torch.float32 if device.type == "cpu" else torch.bfloat16
-    model = loaded or load_model(locate(request.model, Path(request.model).expanduser()), Dtypes(half, half))
+    model = loaded or load_model(locate(request.model, Path(request.model).expanduser()), dtypes_for(device))
     if (request.dynamic_cfg or request.dpm) and not isinstance(model.scheduler, FlowView):
         raise SteerXError("--dynamic-cfg and --dpm are only for CogVideoX")
     defaults = model.format.defaults

@@ -11,8 +11,8 @@ from safetensors.torch import save_file
 
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.steering.models.tiny_decoder import load_tiny_decoder
+from comfyui_steerx.tests.card import CUDA, Card, on_card
 from comfyui_steerx.tests.models import folders
-from comfyui_steerx.tests.models.card import CARD, Card, on_card
 from comfyui_steerx.tests.models.folders import stock_frames, stock_pipeline
 
 
@@ -102,12 +102,12 @@ def test_comfyui_grants_the_memory_and_one_expert_at_a_time_fills_it(comfy, node
     denoiser, network = patcher.model.video_model.denoiser, patcher.model.diffusion_model
     x, context, whole = torch.ones(1, 16, 1, 2, 2), torch.ones(1, 2, 4096), patcher.model_size()
     expected = [denoiser(x, torch.tensor([time]), context) for time in (900.0, 100.0)]
-    patcher.load_device = CARD
+    patcher.load_device = CUDA
     loaded = comfy.model_management.LoadedModel(patcher)
-    with Card():
+    with Card(CUDA):
         loaded.model_load(whole - 1000)
         for index, time in enumerate((900.0, 100.0)):
-            velocity = network(x.to(CARD), torch.tensor([time]).to(CARD), context.to(CARD))
+            velocity = network(x.to(CUDA), torch.tensor([time]).to(CUDA), context.to(CUDA))
             torch.testing.assert_close(velocity.cpu(), expected[index])
             assert 0.9 * whole < on_card(denoiser) == on_card(denoiser.experts[index]) <= whole - 1000
         assert loaded.model_loaded_memory() == on_card(denoiser)

@@ -1,13 +1,10 @@
-import sys
 from dataclasses import replace
-from types import ModuleType
 
 import pytest
 import torch
 from torch.nn.functional import interpolate
 
 from comfyui_steerx.benchmarks.traced import traced_monst3r
-from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.learned.sam2 import refine_masks
 from comfyui_steerx.reconstruction.placement import OnDevice
 from comfyui_steerx.reconstruction.progress import silent
@@ -17,6 +14,10 @@ SIDE = 64
 
 @pytest.fixture
 def sam2():
+    return tiny_sam2()
+
+
+def tiny_sam2():
     from transformers import Sam2VideoConfig, Sam2VideoModel
 
     backbone = {
@@ -93,10 +94,3 @@ def test_its_masks_join_the_flows_and_never_replace_them(sam2, traced, logit):
 def test_it_is_not_loaded_where_nothing_moves():
     frames, masks = clip_and_masks(4)
     assert not refine_masks(None, list(frames), torch.zeros_like(masks), silent).any()
-
-
-def test_an_old_transformers_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "transformers", ModuleType("transformers"))
-    frames, masks = clip_and_masks(4)
-    with pytest.raises(SteerXError, match="pip install -U transformers"):
-        refine_masks(None, list(frames), masks, silent)

@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 
 from comfyui_steerx.reconstruction.frames import as_bytes
+from comfyui_steerx.steering.models.loading import ROOMS
 from comfyui_steerx.steering.models.request import Request, make_host
 from comfyui_steerx.tests.models import folders
 from comfyui_steerx.tests.models.folders import write_folder, write_wan
@@ -24,8 +25,8 @@ def tiny_wan(tmp_path):
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """The folder of one of the paper's kinds of model."""
-    return cache(lambda kind: write_folder(tmp_path_factory.mktemp(kind), kind))
+    """The folder of one of the paper's kinds of model, or of Rooms for "wan"."""
+    return cache(lambda kind: ROOMS if kind == "wan" else write_folder(tmp_path_factory.mktemp(kind), kind))
 
 
 @pytest.fixture

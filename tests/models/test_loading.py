@@ -4,6 +4,7 @@ import huggingface_hub.constants
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from torch.torch_version import TorchVersion
 
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.steering.models.loading import ROOMS, load_model, locate
@@ -87,3 +88,9 @@ def test_a_damaged_folder_gets_one_line_that_names_the_cause(folder, damage, mes
     with pytest.raises(SteerXError, match=message) as caught:
         load_model(folder, Dtypes())
     assert "\n" not in str(caught.value)
+
+
+def test_a_torch_that_diffusers_cannot_run_on_is_named(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.4.1+cu124"))
+    with pytest.raises(SteerXError, match=r"need torch 2\.5 or later, not 2\.4\.1"):
+        load_model(ROOMS, Dtypes())

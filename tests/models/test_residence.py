@@ -1,7 +1,5 @@
 """What is on the device while each part works."""
 
-from contextlib import nullcontext
-
 import pytest
 import torch
 from diffusers import FlowMatchEulerDiscreteScheduler
@@ -13,7 +11,7 @@ from comfyui_steerx.steering.models.loading import load_model
 from comfyui_steerx.steering.models.parts import working_memory
 from comfyui_steerx.steering.models.residence import Residence, size_of
 from comfyui_steerx.steering.models.video_model import Dtypes
-from comfyui_steerx.tests.models.card import CARD, Card, on_card
+from comfyui_steerx.tests.card import CUDA, MPS, Card, is_there, on_card
 from comfyui_steerx.tests.models.folders import write_lora
 
 
@@ -47,9 +45,8 @@ def test_only_the_working_part_is_on_the_device_and_no_more_of_it_than_fits(tiny
     expected, calls, whole = frames_of(host), watched(host.model), size_of(host.model.denoiser)
     budget = whole - 5000
     monkeypatch.setattr(sampling, "free_memory", lambda _: sampling.RESERVE + working_memory(host.shape) + budget)
-    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # which knows only real devices
-    with Card():
-        frames = frames_of(host_of(kind, host.model, CARD, steps=2, lora=lora))
+    with Card(MPS):
+        frames = frames_of(host_of(kind, host.model, MPS, steps=2, lora=lora))
     torch.testing.assert_close(frames, expected, atol=1e-4, rtol=0)
     assert [name for name, _ in calls] == ["text", *["vae"] * kind.endswith("i2v"), "expert 0", "vae"]
     assert all(list(shares) == [name] for name, shares in calls)
@@ -59,8 +56,8 @@ def test_only_the_working_part_is_on_the_device_and_no_more_of_it_than_fits(tiny
 def test_wans_two_experts_take_turns(tiny_wan):
     model = load_model(tiny_wan(FlowMatchEulerDiscreteScheduler(shift=3.0), "2.2 14B"), Dtypes())
     calls = watched(model)
-    with Card():
-        host = sampling.SchedulerHost(model, "orbit", "", model.format.latent_shape(16, 16, 5), 4, 1.0, CARD)
+    with Card(MPS):
+        host = sampling.SchedulerHost(model, "orbit", "", model.format.latent_shape(16, 16, 5), 4, 1.0, MPS)
         paused = host.advance(host.start(0), host.stages[0] - 1, silent)
         assert host.stages == [2] and calls[-1][0] == "expert 0"
         host.decode(host.prediction(host.advance(paused, 3, silent)))
@@ -72,12 +69,27 @@ def test_a_new_budget_moves_only_the_difference():
     part[1].weight = part[0].weight
     x, homes, residence = torch.ones(1, 10), list(part.parameters()), Residence()
     expected = part(x)
-    with Card():
-        residence.place(part, CARD, 500)
+    with Card(MPS):
+        residence.place(part, MPS, 500)
         first = part[0].weight
         for budget, size in [(10**6, 1280), (900, 880), (0, 80)]:
-            residence.place(part, CARD, budget)
+            residence.place(part, MPS, budget)
             assert on_card(part) == residence.size == size and (part[1].weight is first) == (budget > 0)
-            assert torch.equal(part(x.to(CARD)).cpu(), expected)
+            assert torch.equal(part(x.to(MPS)).cpu(), expected)
         residence.clear()
     assert all(now is home for now, home in zip(part.parameters(), homes, strict=True))
+
+
+@pytest.mark.parametrize("kind", ["mochi", "hunyuan", "cogvideox-2b", "cogvideox-1.5-i2v", "wan"])
+@pytest.mark.parametrize("device", [CUDA, MPS], ids=["cuda before Ampere", "mps"])
+def test_the_command_samples_in_the_half_precision_of_its_device(host_of, monkeypatch, kind, device):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    monkeypatch.setattr(sampling, "free_memory", lambda _: 0)  # so that every linear layer is streamed
+    changes = {"steps": 1, "cfg": 1.0, "width": 16, "height": 16}
+    expected = frames_of(host_of(kind, **changes))
+    with Card(device):
+        host = host_of(kind, None, device, **changes)
+        frames = frames_of(host)
+    overflows = kind in ("mochi", "hunyuan")
+    assert host.model.denoiser.dtype == (torch.bfloat16 if device == MPS or overflows else torch.float16)
+    assert not is_there(frames) and (frames - expected).abs().mean() < 0.01

@@ -155,3 +155,13 @@ def test_featup_weighs_only_pixels_on_its_own_side_of_an_edge():
     guide[:, :, 4:] = -1
     weights = stage.kernels(guide)[0, 4, 3].view(7, 7)
     assert weights[:, :4].sum() == pytest.approx(1) and weights.argmax() == 24
+
+
+def test_monst3rs_heads_may_pass_the_range_of_float16():
+    images = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    expected, network = run(tiny(Monst3r), images), tiny(Monst3r, torch.float16)
+    for side in (network.downstream_head1, network.downstream_head2):
+        widen, _, narrow, *_ = side["dpt"].head  # a gain before the interpolation, which the next layer takes back
+        widen.register_forward_hook(lambda _, inputs, output: output * 2.0**20)
+        narrow.register_forward_pre_hook(lambda _, inputs: inputs[0] / 2.0**20)
+    assert (run(network, images) - expected).norm() < 5e-3 * expected.norm()

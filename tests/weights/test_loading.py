@@ -5,8 +5,10 @@ import collections
 import json
 import os
 import re
+import sys
 import zipfile
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -244,3 +246,9 @@ def test_published_sam2_loads_whole(tmp_path):
     folder = locate(SAM2, [tmp_path])
     network, stored = loading.load_sam2(folder, torch.bfloat16), load_file(folder / "model.safetensors")
     assert torch.equal(network.no_memory_embedding, stored["no_memory_embedding"].bfloat16())
+
+
+def test_a_transformers_without_sam2_is_named(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "transformers", SimpleNamespace(__version__="4.50.3"))
+    with pytest.raises(SteerXError, match=r"newer transformers than 4\.50\.3"):
+        loading.load_sam2(tmp_path, torch.float32)
