@@ -13,13 +13,15 @@ from .latents import conditioning, streams
 LOOKALIKES = {"Wan21": ("AutoencoderKL", "HunyuanVideo's"), "HunyuanVideo": ("WanVAE", "Wan's")}
 
 
-def check_numbers(job: Job) -> None:
-    """One NaN would spread over the whole video."""
+def check_job(job: Job) -> None:
+    """These would fail with one particle too, or spread NaN over the whole video."""
     for stream in streams(job.latent["samples"]):
         if not stream.numel():
             raise SteerXError(f"latent_image is empty: its shape is {list(stream.shape)}")
         if not stream.isfinite().all():
             raise SteerXError("latent_image holds NaN or infinity: check the VAE or the sampler that made it")
+    if job.latent["samples"].is_nested and not job.noise_of(job.noise.seed).is_nested:
+        raise SteerXError("latent_image holds video and sound, but this noise covers only one: use RandomNoise")
     for role, conds in (pair for stretch in job.stretches for pair in conditioning(stretch.guider).items()):
         if any(isinstance(value, Tensor) and value.isnan().any() for cond in conds for value in cond.values()):
             raise SteerXError(f"the {role} conditioning holds NaN: load its encoder in a higher precision")

@@ -10,7 +10,7 @@ from ..steering.report import Report
 from ..steering.rewards.score import Reward
 from ..steering.steer import Steering, steer
 from . import host
-from .checks import check_numbers
+from .checks import check_job
 from .job import Job
 from .latents import Latent, joined, video_of
 from .looks import decoder
@@ -23,7 +23,7 @@ def steer_job(
 ) -> tuple[Latent, Latent, tuple[Report, ...]]:
     """The winners, their last clean predictions, and the report of each search."""
     app, guider = host.current(), job.stretches[0].guider
-    check_numbers(job)
+    check_job(job)
     job = replace(job, latent=app.fitted(guider.model_patcher, job.latent))
     if job.stretches[0].last < 0:  # no step is taken, so there is nothing to choose
         steering = Steering(steering.strategy, 1)

@@ -13,6 +13,7 @@ from ...reconstruction.placement import OnDevice
 from ...reconstruction.progress import Progress
 from ...reconstruction.shelf import Shelf
 from ..places import places
+from .plain_video import PlainVideo
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -66,6 +67,10 @@ class Standalone:
     def show(self, picture: Image) -> dict[str, Any]:
         """What a node returns as `ui` to show the picture on itself."""
         return {}
+
+    def video(self, source: Path | torch.Tensor) -> Any:
+        """A VIDEO of a clip on disk, which is read only when it is used, or of frames."""
+        return PlainVideo(source)
 
     def shelf(self) -> Shelf:
         """Where weights are found, and how their networks are run."""
