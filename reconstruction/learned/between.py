@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import roma
@@ -10,9 +11,11 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d
 
 from ..cameras import Cameras
+from ..frames import evenly
 from ..holes import filled
-from ..progress import Progress, each
+from ..progress import Progress, each, portion
 from ..scene import Views
+from .canvas import Canvas
 from .flow import DisFlow, look_up, pixel_centres, within
 from .pnp import locate
 from .pointmaps import Grid
@@ -23,7 +26,25 @@ BORROWED = 0.5  # the confidence of a depth seen from another view, against its 
 SHOWS_THROUGH = 1.1  # a point this much further than those all round it lies in a crack of the surface
 
 
-def fill_between(keyed: Views, keys: list[int], pictures: Tensor, progress: Progress) -> Views:
+def through_keys(
+    measure: Callable[[Tensor, list[int], Canvas, Progress], Views],
+    most: int,
+    frames: Tensor,
+    used: list[int],
+    canvas: Canvas,
+    progress: Progress,
+) -> tuple[Views, Views]:
+    """The views of the frames used, and those of the `most` or fewer key frames among them, which `measure` gives."""
+    keys = evenly(len(used), most)
+    share = 1.0 if len(keys) == len(used) else 0.7
+    keyed = measure(frames, [used[key] for key in keys], canvas, portion(progress, 0, share))
+    if len(keys) == len(used):
+        return keyed, keyed
+    pictures = canvas.pictures(frames, used, torch.device("cpu"))
+    return _filled_between(keyed, keys, pictures, portion(progress, share, 1)), keyed
+
+
+def _filled_between(keyed: Views, keys: list[int], pictures: Tensor, progress: Progress) -> Views:
     """Views of all the pictures [N, 3, h, w], given those of the `keys`, which include the first and the last.
 
     Where the flow places no camera, it is interpolated, and that frame's confidence is 0 throughout.
@@ -33,13 +54,16 @@ def fill_between(keyed: Views, keys: list[int], pictures: Tensor, progress: Prog
     cameras = Cameras(small.world_to_camera.cpu(), small.intrinsics.cpu(), width, height)
     poses, depth, confidence = torch.empty(count, 4, 4), *torch.empty(2, count, height, width)
     poses[keys], depth[keys], confidence[keys] = cameras.world_to_camera, keyed.depth.cpu(), keyed.confidence.cpu()
-    points = cameras.unproject(depth[keys])
+    points, lenses = cameras.unproject(depth[keys]), torch.empty(count, 3, 3)
+    lenses[keys] = cameras.intrinsics
     spans = [(span, frame) for span, (start, end) in enumerate(pairwise(keys)) for frame in range(start + 1, end)]
     for span, frame in each(spans, progress):
         ends, (start, end) = slice(span, span + 2), keys[span : span + 2]
-        pose = _located(pictures[[start, end, frame]], points[ends], confidence[[start, end]], cameras.intrinsics[0])
-        poses[frame] = _interpolated(cameras[ends], (frame - start) / (end - start)) if pose is None else pose
-        camera = Cameras(poses[frame, None], cameras.intrinsics[:1], width, height)
+        share = (frame - start) / (end - start)
+        lenses[frame] = lenses[start].lerp(lenses[end], share)
+        pose = _located(pictures[[start, end, frame]], points[ends], confidence[[start, end]], lenses[frame])
+        poses[frame] = _interpolated(cameras[ends], share) if pose is None else pose
+        camera = Cameras(poses[frame, None], lenses[frame, None], width, height)
         near, far = (span, span + 1) if 2 * frame <= start + end else (span + 1, span)
         first, second = (_drawn(points[key], confidence[keys[key]], camera) for key in (near, far))
         drawn = torch.where(first[0].isfinite(), first, second)
@@ -48,7 +72,7 @@ def fill_between(keyed: Views, keys: list[int], pictures: Tensor, progress: Prog
         confidence[frame] = 0 if pose is None else BORROWED * drawn[1]
 
     device, given = keyed.depth.device, keyed.cameras
-    every = Cameras(poses.to(device), given.intrinsics[:1].repeat(count, 1, 1), given.width, given.height)
+    every = Cameras(poses.to(device), lenses.to(device), width, height).resized(given.width, given.height)
     return Views(every, depth.to(device), confidence.to(device))
 
 

@@ -16,6 +16,7 @@ from ..masked import given_masks
 from ..placement import Placed
 from ..progress import Progress, portion, silent
 from ..scene import Scene, Views
+from .between import through_keys
 from .canvas import Canvas
 from .flow import DisFlow, Flow
 from .lifting import lift
@@ -34,13 +35,14 @@ Run it at a resolution of max(H, W), so that it resizes nothing, with `cam_dec` 
 
 @dataclass(frozen=True)
 class DepthAnythingReconstructor:
-    """Lifts two or more frames in one pass. The model takes the scene to be still; the flow finds what is not."""
+    """Lifts two or more frames. The model takes the scene to be still; the flow finds what is not."""
 
     infer: Infer
     flow: Flow = field(default_factory=DisFlow)
     refiner: Placed[nn.Module] | None = None  # as for MonST3R
     mask: Tensor | None = None  # as for MonST3R
     size: int = 504  # the longer side that the model sees
+    views: int = 32  # the most frames that it sees, all at once; the others are placed between those
 
     def __call__(self, frames: Tensor, progress: Progress = silent) -> Scene:
         views = self.measure(frames, range(len(frames)), portion(progress, 0, 0.6))
@@ -51,21 +53,24 @@ class DepthAnythingReconstructor:
         canvas = Canvas.of(frames, self.size, PATCH)
         used = enough_frames(frames, wanted, 2, "Depth Anything 3")
         given = given_masks(self.mask, frames, used, canvas.width, canvas.height)
-        images = canvas.padded(canvas.pictures(frames, used, frames.device)).permute(0, 2, 3, 1)
-        progress(0.05)
+        views, _ = through_keys(self._key_views, self.views, frames, used, canvas, portion(progress, 0, 0.6))
+        flows = measure_flows(self.flow, frames, used, views.depth.device, portion(progress, 0.6, 0.8))
+        shown = [frames[frame] for frame in used]
+        moving = find_moving(views, flows, given, self.refiner, shown, portion(progress, 0.8, 1))
+        return only(replace(views, moving=moving), used, wanted)
+
+    def _key_views(self, frames: Tensor, keys: list[int], canvas: Canvas, progress: Progress) -> Views:
+        images = canvas.padded(canvas.pictures(frames, keys, torch.device("cpu"))).permute(0, 2, 3, 1)
+        progress(0.1)
         geometry = self.infer(images)
-        progress(0.6)
+        progress(1)
         cameras = _cameras(geometry, canvas, images).resized(frames.shape[2], frames.shape[1])
         depth = canvas.cropped(geometry["depth"]).float()
         raw = canvas.cropped(geometry["confidence"]).float().nan_to_num(1)
         views = Views(cameras, *sound_depth(depth, raw.clamp_min(1).log()))
         if not views.confidence.any():
-            raise SteerXError("Depth Anything 3 gave no usable depth: check its weights, or load it as fp32.")
-
-        flows = measure_flows(self.flow, frames, used, depth.device, portion(progress, 0.6, 0.8))
-        shown = [frames[frame] for frame in used]
-        moving = find_moving(views, flows, given, self.refiner, shown, portion(progress, 0.8, 1))
-        return only(replace(views, moving=moving), used, wanted)
+            raise SteerXError("Depth Anything 3 gave no usable depth: check its weights.")
+        return views
 
 
 def _cameras(geometry: Mapping[str, Any], canvas: Canvas, images: Tensor) -> Cameras:
@@ -81,7 +86,7 @@ def _cameras(geometry: Mapping[str, Any], canvas: Canvas, images: Tensor) -> Cam
     focals = lenses.diagonal(dim1=1, dim2=2)[:, :2] * size / (2 * lenses[:, :2, 2])  # [S, 2]
     believable = (focals > FOCALS[0] * size.max()) & (focals < FOCALS[1] * size.max())
     if not (believable.all() and poses.isfinite().all() and (poses[:, :, :3].det() > 0.5).all()):
-        raise SteerXError("Depth Anything 3 gave no usable cameras: check its weights, or load it as fp32.")
+        raise SteerXError("Depth Anything 3 gave no usable cameras: check its weights.")
 
     intrinsics = torch.diag_embed(pad(focals, (0, 1), value=1.0))
     intrinsics[:, :2, 2] = size / 2 - size.new_tensor(canvas.margins[::2])

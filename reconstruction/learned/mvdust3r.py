@@ -10,13 +10,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..errors import SteerXError
-from ..frames import evenly
 from ..networks.croco import PATCH
 from ..networks.mvdust3r import PATHS, MvDust3r, PixelGaussians
 from ..placement import Placed, beside
 from ..progress import Progress, portion, silent
 from ..scene import DOUBTFUL, Gaussians, Scene, Views
-from .between import fill_between
+from .between import through_keys
 from .canvas import Canvas
 from .lifting import lift
 from .pnp import locate
@@ -57,14 +56,7 @@ class MvDust3rReconstructor:
     @torch.inference_mode()
     def _views(self, frames: Tensor, used: list[int], progress: Progress) -> tuple[Views, Views]:
         """The views of all the frames used, and those of the key frames among them."""
-        canvas = Canvas.of(frames, self.size, PATCH)
-        keys = evenly(len(used), self.views)
-        share = 1.0 if len(keys) == len(used) else 0.7
-        keyed = self._key_views(frames, [used[key] for key in keys], canvas, portion(progress, 0, share))
-        if len(keys) == len(used):
-            return keyed, keyed
-        pictures = canvas.pictures(frames, used, torch.device("cpu"))
-        return fill_between(keyed, keys, pictures, portion(progress, share, 1)), keyed
+        return through_keys(self._key_views, self.views, frames, used, Canvas.of(frames, self.size, PATCH), progress)
 
     def _key_views(self, frames: Tensor, keys: list[int], canvas: Canvas, progress: Progress) -> Views:
         network = self.network(WORKING_MEMORY)

@@ -45,6 +45,19 @@ def test_intrinsics_fit_the_frames_whatever_size_the_model_works_at(traced, reso
     assert (views.moving & clip.moving).sum() / (views.moving | clip.moving).sum() > 0.5
 
 
+def test_of_a_long_clip_it_sees_only_key_frames(traced):
+    clip, keys = traced("slide", 1, width=192, height=128, ball=True), evenly(13, 5)
+    infer = core(type(clip)(*(part[keys] for part in vars(clip).values())))
+    shown = []
+    reconstructor = DepthAnythingReconstructor(
+        lambda images: shown.append(len(images)) or infer(images), size=192, views=5
+    )
+    views = reconstructor.measure(clip.frames, range(13))
+    found = errors(views.cameras, views.depth, clip)
+    assert shown == [5] and found.turn < 0.8 and found.shift < 0.015 and found.depth < 0.015
+    assert (views.moving & clip.moving).sum() / (views.moving | clip.moving).sum() > 0.5
+
+
 def test_the_scene_is_as_good_as_splats_of_the_truth(traced, psnr):
     clip = traced("orbit", 0, width=192, height=128)
     scene = DepthAnythingReconstructor(core(clip), size=192)(clip.frames)
