@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..reconstruction.flight import PATHS, Flight, frame_at
+from ..reconstruction.limits import check_made_size
 from ..reconstruction.scene import Scene
 from . import host
 from .base import SCENE, Input, Inputs, Node, choice, integer, number, socket
@@ -49,10 +50,11 @@ class Render(Node):
 
         app, flight = host.current(), Flight(frames, **widgets)
         size = frames or len(scene.cameras), scene.cameras.height, scene.cameras.width
-        images, depth, unseen = torch.empty(*size, 3), torch.empty(*size, 3), torch.empty(size)
+        check_made_size(*size[::-1])
+        images, depth, unseen = torch.empty(*size, 3), torch.empty(*size, 1), torch.empty(size)
         for index, shot in enumerate(film(scene, flight, app.device(), app.progress())):
             images[index], depth[index], unseen[index] = shot.colour, shot.depth[..., None], shot.unseen
-        return images, depth, unseen
+        return images, depth.expand_as(images), unseen  # grey is stored once, as by core's Convert Mask to Image
 
 
 class Preview(Node):
@@ -72,9 +74,10 @@ class Preview(Node):
         from ..reconstruction.export.preview import write_preview
         from ..reconstruction.export.staging import staged
 
-        folder = host.current().temp_root() / f"steerx_{uuid.uuid4().hex}"
+        app = host.current()
+        folder = app.temp_root() / f"steerx_{uuid.uuid4().hex}"
         with staged(folder, is_result=lambda path: False) as stage:
-            write_preview(scene, stage)
+            write_preview(scene, stage, app.progress())
         return {"ui": {"steerx_preview": [folder.name]}, "result": ()}
 
 

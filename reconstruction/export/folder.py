@@ -12,11 +12,11 @@ from .camera_files import transforms, write_colmap, write_tum
 from .formats import SCENE_FILE, is_export
 from .glb import write_glb
 from .pictures import FRAME_NAME, IMAGES, frame_name, write_frames
-from .ply import write_ply, write_points
+from .ply import SPLAT_FILE, write_ply, write_points
 from .scene_file import write_scene
 from .splat import write_splat
 
-SPLAT, TRANSFORMS = "scene.ply", "transforms.json"
+TRANSFORMS = "transforms.json"
 SOLID = 0.1  # the opacity from which a splat's centre is a point of a cloud
 OUTLINE_SIZE = 0.05  # of a camera in the GLB, as a share of the typical depth
 
@@ -24,15 +24,15 @@ OUTLINE_SIZE = 0.05  # of a camera in the GLB, as a share of the typical depth
 def is_scene_file(path: Path, formats: Collection[str] = ()) -> bool:
     """Whether `write_folder` may write this path, which is relative to its folder, when asked for `formats`."""
     frame = path.parent == Path(IMAGES) and FRAME_NAME.fullmatch(path.name)
-    return bool(frame) or str(path) in (SCENE_FILE, SPLAT, TRANSFORMS) or is_export(path, formats)
+    return bool(frame) or str(path) in (SCENE_FILE, SPLAT_FILE, TRANSFORMS) or is_export(path, formats)
 
 
 def write_folder(scene: Scene, folder: Path, progress: Progress = silent, formats: Collection[str] = ()) -> None:
     """The files that every scene gets, and those of `formats`."""
     share = 1 / (1 + len(formats))
-    write_frames(scene.images, folder / IMAGES, portion(progress, 0, share))
-    write_scene(scene, folder / SCENE_FILE)
-    write_ply(at(scene, 0), folder / SPLAT)
+    write_frames(scene.images, folder / IMAGES, portion(progress, 0, 0.8 * share))
+    write_scene(scene, folder / SCENE_FILE, portion(progress, 0.8 * share, share))
+    write_ply(at(scene, 0), folder / SPLAT_FILE)
     (folder / TRANSFORMS).write_text(json.dumps(transforms(scene.cameras), indent=1))
     write_formats(scene, folder, formats, portion(progress, share, 1))
 

@@ -17,7 +17,7 @@ FRAMES = r"frame_\d{5}\.ply"
 FORMATS = {  # Save Scene's widgets, so new ones go last
     "splat": Format("scene.splat: the splats at half the PLY's size, for web viewers.", r"scene\.splat"),
     "glb": Format("scene.glb: a coloured point cloud with the cameras, for Blender.", r"scene\.glb"),
-    "colmap": Format("sparse/0: a COLMAP model, for splat trainers.", r"sparse/0/(cameras|images|points3D)\.txt"),
+    "colmap": Format("sparse/0: a COLMAP model, for splat trainers.", r"sparse/0/(cameras|images|points3D)\.(txt|bin)"),
     "tum": Format("trajectory.txt: the camera path in TUM's format.", r"trajectory\.txt"),
     "splat_sequence": Format("splats/: a whole 4D scene for each frame, for SuperSplat. Large.", f"splats/{FRAMES}"),
     "actor_sequence": Format(

@@ -8,6 +8,7 @@ import torch
 
 from ..errors import SteerXError
 from ..frames import as_bytes
+from ..progress import Progress, each, silent
 from ..render.path import along, pivot
 from ..render.projection import BLUR
 from ..scene import Scene
@@ -20,7 +21,7 @@ TICKS = 4  # moments a frame, so that playing is smooth and the viewer need not 
 MOST_BONES = 256  # what the viewer's skinning takes
 
 
-def write_preview(scene: Scene, folder: Path) -> None:
+def write_preview(scene: Scene, folder: Path, progress: Progress = silent) -> None:
     """scene.ply has the actors first. skin.bin has 8 bytes for each of them: four bones, then their weights."""
     actors, count = scene.actors, (len(scene.cameras) - 1) * TICKS + 1
     if actors and actors.wxyz.shape[1] > MOST_BONES:
@@ -37,7 +38,10 @@ def write_preview(scene: Scene, folder: Path) -> None:
         if not actors:
             return {"camera": view}
         bones = bones_at(actors, tick / TICKS)
-        return {"camera": view, "bones": torch.cat([bones.wxyz, bones.translations], 1).tolist()}
+        return {
+            "camera": view,
+            "bones": torch.cat([bones.wxyz, bones.translations], 1).double().round(decimals=6).tolist(),
+        }
 
     timeline = {
         "width": cameras.width,
@@ -45,6 +49,6 @@ def write_preview(scene: Scene, folder: Path) -> None:
         "blur": BLUR,
         "depthMeasured": scene.depth_measured,
         "ticksPerFrame": TICKS,
-        "moments": [moment(tick) for tick in range(count)],
+        "moments": [moment(tick) for tick in each(range(count), progress)],
     }
-    (folder / "timeline.json").write_text(json.dumps(timeline))
+    (folder / "timeline.json").write_text(json.dumps(timeline, separators=(",", ":")))

@@ -1,5 +1,6 @@
 """The pack's own scene file: safetensors, with a format version in its metadata."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import fields
@@ -9,11 +10,11 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
 from ..cameras import Cameras
 from ..errors import SteerXError
+from ..progress import Progress, each, silent
 from ..scene import Actors, Gaussians, Scene
 
 FORMAT, VERSION = "steerx-scene", 2
@@ -35,6 +36,7 @@ SHAPES = {  # a letter is a size that has to agree wherever it stands
 OPTIONAL = ("moving", "actors")
 DTYPES = {"images": torch.uint8, "moving": torch.bool, "actors.bones": torch.long}  # the rest are float32
 STORED = {torch.uint8: "U8", torch.bool: "BOOL", torch.long: "I64", torch.float32: "F32"}
+PIECE = 2**24  # numbers written between two chances to cancel
 LARGEST = 1e9  # in a world whose typical depth is 3
 SLACK = 0.01  # for rounding in what should be exact
 SHORTEST_FOCAL = 0.01  # pixels
@@ -45,14 +47,26 @@ RANGES = {
 }
 
 
-def write_scene(scene: Scene, path: Path) -> None:
+def write_scene(scene: Scene, path: Path, progress: Progress = silent) -> None:
+    """Straight from the tensors. The library's writer holds up to three more copies, and cannot be cancelled."""
     tensors = {
-        name: attrgetter(name)(scene).to(DTYPES.get(name, torch.float32), copy=True).contiguous()  # none may be shared
+        name: attrgetter(name)(scene).detach().to("cpu", DTYPES.get(name, torch.float32))
         for name in SHAPES
         if getattr(scene, part_of(name)) is not None
     }
     metadata = {"format": FORMAT, "version": str(VERSION), "depth_measured": str(scene.depth_measured).lower()}
-    path.write_bytes(save(tensors, metadata))
+    entries: dict[str, Any] = {"__metadata__": metadata}
+    pieces, end = [], 0
+    for name, tensor in sorted(tensors.items(), key=lambda item: -item[1].itemsize):  # which aligns them all
+        start, end = end, end + tensor.nbytes
+        entries[name] = {"dtype": STORED[tensor.dtype], "shape": tensor.shape, "data_offsets": [start, end]}
+        pieces += tensor.contiguous().flatten().split(PIECE)
+    header = json.dumps(entries).encode()
+    header += b" " * (-len(header) % 8)
+    with path.open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        for piece in each(pieces, progress):
+            file.write(piece.numpy().data)
 
 
 def read_scene(path: Path) -> Scene:

@@ -9,6 +9,7 @@ from ..cameras import Cameras
 from ..progress import Progress, each, silent
 from ..scene import Gaussians
 from . import accelerated, compositing
+from .culling import culled
 from .projection import Splats, project, rotations_of
 
 
@@ -64,6 +65,6 @@ def render(gaussians: Gaussians, cameras: Cameras, progress: Progress = silent) 
     """Draw every view, on the Gaussians' device."""
     views = torch.empty(len(cameras), cameras.height, cameras.width, 5, dtype=gaussians.means.dtype)
     for index in each(range(len(cameras)), progress):
-        picture = draw(gaussians, cameras[index])
+        picture = draw(culled(gaussians, cameras[index]), cameras[index])
         views[index] = torch.dstack([picture.channels.clamp(0, 1), picture.depth, picture.alpha.clamp(0, 1)])
     return Rendering(views[..., :3], views[..., 3], views[..., 4])

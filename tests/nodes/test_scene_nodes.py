@@ -80,6 +80,13 @@ def test_by_default_a_rendering_is_the_clip_again(node, scene):
     assert scale.std() < 1e-3 and 0.001 < (depth == 1).float().mean() < 0.03
 
 
+def test_a_rendering_stores_its_grey_depth_once_and_is_refused_past_the_limit(node, scene):
+    images, depth, _ = node("SteerXRender", scene=scene, frames=2)
+    assert depth.shape == images.shape and depth.untyped_storage().nbytes() * 3 == images.nbytes
+    with pytest.raises(SteerXError, match="1024 frames of 3840 x 2160 are too many"):
+        node("SteerXRender", scene=replace(scene, cameras=scene.cameras.resized(3840, 2160)), frames=1024)
+
+
 def hand(images):
     """Where the violet of the arm's end lies in each image, as column and row."""
     violet = (images[..., 0] > 0.6) & (images[..., 1] < 0.3) & (images[..., 2] > 0.7)

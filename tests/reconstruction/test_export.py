@@ -10,6 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from comfyui_steerx.reconstruction.errors import SteerXError
+from comfyui_steerx.reconstruction.export import scene_file
 from comfyui_steerx.reconstruction.export.folder import is_scene_file, write_folder
 from comfyui_steerx.reconstruction.export.formats import FORMATS
 from comfyui_steerx.reconstruction.export.ply import write_ply
@@ -59,6 +60,15 @@ def test_a_4d_scene_comes_back_whole_even_where_its_parts_share_memory(tmp_path)
     scene = puppet()
     scene = replace(scene, gaussians=scene.actors.gaussians, confidence=scene.depth, depth_measured=False)
     write_scene(scene, tmp_path / "a")
+    torch.testing.assert_close(asdict(read_scene(tmp_path / "a")), asdict(scene), atol=0, rtol=0)
+
+
+def test_a_scene_is_written_in_pieces_from_tensors_of_any_layout(tmp_path, monkeypatch):
+    monkeypatch.setattr(scene_file, "PIECE", 1001)
+    scene, shares = puppet(), []
+    scene = replace(scene, images=scene.images.mT.contiguous().mT, confidence=torch.ones(1).expand_as(scene.depth))
+    write_scene(scene, tmp_path / "a", shares.append)
+    assert len(shares) > scene.images.numel() / 1001 and shares[-1] == 1
     torch.testing.assert_close(asdict(read_scene(tmp_path / "a")), asdict(scene), atol=0, rtol=0)
 
 

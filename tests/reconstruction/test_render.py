@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 from comfyui_steerx.reconstruction.cameras import Cameras
 from comfyui_steerx.reconstruction.render import draw, render, tiles
+from comfyui_steerx.reconstruction.render.culling import culled
 from comfyui_steerx.reconstruction.render.path import along
 from comfyui_steerx.reconstruction.scene import Gaussians
 
@@ -126,6 +127,14 @@ def test_render_gives_the_twins_colour_depth_and_alpha():
     expected, found = (way(cloud(30, 1, torch.float64), TILTED) for way in (dense_twin, render))
     found = torch.dstack([found.colour[0], (found.depth * found.alpha)[0], found.alpha[0]])
     torch.testing.assert_close(found, expected[..., :5], atol=1e-9, rtol=0)
+
+
+@pytest.mark.parametrize("turn", [0.0, 0.9, -1.4, 3.0])
+def test_culling_drops_much_and_nothing_that_is_seen(turn):
+    gaussians, camera = cloud(3000, 3, torch.float64), cameras_at([[0.2, turn, 0.1]], [[0.3, 0.2, 2.5]])
+    gaussians = replace(gaussians, colours=torch.arange(3000.0).double()[:, None].expand(-1, 3))
+    seen, left = draw(gaussians, camera).splats.reach[0].nonzero()[:, 0], culled(gaussians, camera).colours[:, 0]
+    assert len(seen) > 50 and torch.isin(seen, left).all() and len(left) < 0.6 * len(gaussians)
 
 
 def test_any_channels_are_blended_like_colours():
