@@ -12,7 +12,7 @@ from comfyui_steerx.nodes import host
 from comfyui_steerx.nodes.fit import FitSplats
 from comfyui_steerx.nodes.host.standalone import Standalone
 from comfyui_steerx.reconstruction.errors import SteerXError
-from comfyui_steerx.reconstruction.fit import splats
+from comfyui_steerx.reconstruction.fit import footage, splats
 from comfyui_steerx.reconstruction.fit.cloud import Cloud
 from comfyui_steerx.reconstruction.fit.loop import learning, optimise
 from comfyui_steerx.reconstruction.fit.merging import merged
@@ -65,6 +65,14 @@ def test_a_fit_repeats_and_leaves_its_input_and_the_global_seed_alone(scene):
     first, second = (fit_splats(scene, CPU, 40).gaussians for _ in range(2))
     torch.testing.assert_close(vars(first), vars(second), atol=1e-5, rtol=0)
     assert torch.equal(torch.get_rng_state(), state) and torch.equal(scene.gaussians.means, before)
+
+
+def test_a_view_is_prepared_when_first_wanted_and_only_so_many_are_kept(monkeypatch):
+    monkeypatch.setattr(footage, "KEPT", 100)
+    made = []
+    get = footage.kept(lambda view: made.append(view) or torch.full((10,), float(view)))  # 40 bytes
+    turns = [7, 3, 5, 9, 5, 3, 7]
+    assert [int(get(view)[0]) for view in turns] == turns and made == [7, 3, 5, 9, 5]
 
 
 def test_progress_rises_to_the_end_and_can_cancel(scene):

@@ -71,9 +71,9 @@ def fit_actors(
         footage, last = Footage(scene, effort.pixels, device), round(TOGETHER * steps)
         most = round(GROWTH * sum(len(part.surfels) for part in parts))
         surfels = Surfels(parts, footage.cameras, device, steps - last, most, ACTING, recipe.refinement)
-        objective = Objective(surfels, scene.gaussians, footage, recipe.normals, portion(progress, 0.2, 0.23))
+        objective = Objective(surfels, scene, footage, recipe.normals)
         learners: list[Learner] = [_Stretch(surfels, 0, 1 - TOGETHER)]
-        optimise(objective.alone, learners, len(footage), steps - last, portion(progress, 0.23, 0.65))
+        optimise(objective.alone, learners, len(footage), steps - last, portion(progress, 0.2, 0.65))
 
         background = Cloud(scene.gaussians, device, last, 0, rates=SETTLING)
         shadows = [Surfels([shadow], footage.cameras, device, last, 0, SHADING, False)] if shadow else []

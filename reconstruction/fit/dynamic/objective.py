@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d, normalize
 
 from ...cameras import Cameras
-from ...progress import Progress, each
 from ...render import Picture, draw
-from ...scene import Gaussians
+from ...render.culling import culled
+from ...scene import Gaussians, Scene
 from ...splatting import joined
 from ..cloud import Cloud
-from ..footage import Footage, Frame
+from ..footage import Footage, Frame, kept
 from ..loop import owned
 from ..losses import colour_loss, depth_loss
 from .shells import MEASURED
@@ -47,24 +48,17 @@ class Window:
 class Objective:
     """Actors are drawn alone, in a window, over a background that was drawn once. Only `together` draws it all."""
 
-    def __init__(
-        self, surfels: Surfels, background: Gaussians, footage: Footage, normals: bool, progress: Progress
-    ) -> None:
+    def __init__(self, surfels: Surfels, scene: Scene, footage: Footage, normals: bool) -> None:
         self.surfels, self.footage, self.normal_weight = surfels, footage, NORMAL_WEIGHT * normals
-        device, cameras = footage.images.device, footage.cameras
+        device, cameras = footage.device, footage.cameras
         self.cameras = replace(
             cameras,
             world_to_camera=owned(cameras.world_to_camera, device),
             intrinsics=owned(cameras.intrinsics, device),
         )
-        self.area = max(float(footage.maps[:, 2].mean()), 0.002) * cameras.width * cameras.height  # of what moves
-        self.backdrops = []
-        with torch.no_grad():
-            background = background.to(device)
-            for view in each(range(len(footage)), progress):
-                picture = draw(background, self.cameras[view])
-                nearness = torch.where(picture.alpha > 0.5, 1 / picture.depth, 0)
-                self.backdrops.append(torch.dstack([picture.channels, nearness]).half())
+        share = 0.0 if scene.moving is None else int(scene.moving.count_nonzero()) / scene.moving.numel()
+        self.area = max(share, 0.002) * cameras.width * cameras.height  # of what moves
+        self.backdrop = kept(partial(_backdrop, scene.gaussians.to(device), self.cameras))
 
     def alone(self, view: int, done: float) -> Tensor:
         surfels, refined, loss = self._posed(view)
@@ -118,13 +112,20 @@ class Objective:
         )
         intrinsics = camera.intrinsics - size.new_tensor([[0, 0, left], [0, 0, top], [0, 0, 0]])
         box = slice(top, bottom), slice(left, right)
-        backdrop = self.backdrops[view][box].float()
+        backdrop = self.backdrop(view)[box].float()
         return Window(
             Cameras(camera.world_to_camera, intrinsics, right - left, bottom - top),
             Frame(*(maps[box] for maps in vars(frame).values())),
             backdrop[..., :3],
             backdrop[..., 3],
         )
+
+
+@torch.no_grad()
+def _backdrop(background: Gaussians, cameras: Cameras, view: int) -> Tensor:
+    """The background's colour and nearness [H, W, 4]."""
+    picture = draw(culled(background, cameras[view]), cameras[view])
+    return torch.dstack([picture.channels, torch.where(picture.alpha > 0.5, 1 / picture.depth, 0)]).half()
 
 
 def normal_loss(picture: Picture, camera: Cameras) -> Tensor:

@@ -103,4 +103,5 @@ class Evidence:
 
 
 def _difference(first: Tensor, second: Tensor) -> Tensor:
-    return (first - second).norm(dim=-1).div(3**0.5).clamp_max(WORST)
+    red, green, blue = (first - second).square().unbind(-1)  # a norm over so short an axis is twenty times slower
+    return ((red + green + blue) / 3).sqrt().clamp_max(WORST)

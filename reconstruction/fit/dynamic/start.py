@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
-from ...progress import Progress, portion
+from ...progress import Progress, each, portion
 from ...render import draw
 from ...skinning import blend, carried
 from .bones import INFLUENCES, clustered
@@ -44,14 +44,16 @@ def find_parts(stage: Stage, images: Tensor, fineness: float, most: int, bones: 
         surfels = shell(stage, frame, region, images[frame], zoom)
         skeleton = clustered(surfels.means, max(INFLUENCES, min(bones, int(region.sum()) // BONE_AREA)))
         share = portion(progress, 1 - 0.6**attempt, 1 - 0.6 ** (attempt + 1))
-        part = Part(surfels, skeleton, follow(stage, free, probes_of(surfels, skeleton), skeleton, frame, share), frame)
+        motions = follow(stage, free, probes_of(surfels, skeleton), skeleton, frame, portion(share, 0, 0.65))
+        part = Part(surfels, skeleton, motions, frame)
         sizes = torch.ones(1) if stage.confidence[frame][region].median() >= MEASURED else SIZES
         eyes = stage.cameras.centres
-        followed, gain = _sized(stage, free, part, sizes, eyes, LOYALTY)
-        standing, plain = _sized(stage, free, part.resting(), sizes, eyes[frame].expand_as(eyes), 0)
+        followed, gain = _sized(stage, free, part, sizes, eyes, LOYALTY, portion(share, 0.65, 0.7))
+        fixed = eyes[frame].expand_as(eyes)
+        standing, plain = _sized(stage, free, part.resting(), sizes, fixed, 0, portion(share, 0.7, 0.75))
         if max(gain, plain) > 0 or not parts:
             parts.append(standing if parts and plain > STANDING * gain else followed)
-            stage, covered = _staged(stage, parts[-1])
+            stage, covered = _staged(stage, parts[-1], portion(share, 0.75, 1))
             free &= ~covered
     progress(1)
     return parts
@@ -70,13 +72,15 @@ def largest_region(masks: Tensor) -> tuple[int, Tensor]:
     return best[1], torch.from_numpy(best[2])
 
 
-def _sized(stage: Stage, free: Tensor, part: Part, sizes: Tensor, eyes: Tensor, loyalty: float) -> tuple[Part, float]:
+def _sized(
+    stage: Stage, free: Tensor, part: Part, sizes: Tensor, eyes: Tensor, loyalty: float, progress: Progress
+) -> tuple[Part, float]:
     """The part scaled about the eyes [N, 3] by the best of `sizes`, and its gain over the whole clip.
 
     One camera cannot tell large and far from small and near, but for what hides the part and what it hides.
     """
     probes, gains = probes_of(part.surfels, part.bones), torch.zeros_like(sizes)
-    for frame, eye in enumerate(eyes):
+    for frame, eye in enumerate(each(eyes, progress)):
         camera = stage.cameras[frame]
         sight = probes.seen(part.motions[frame], camera)
         pixels, depth = camera.project(eye.lerp(sight.points, sizes[:, None, None]))
@@ -84,15 +88,15 @@ def _sized(stage: Stage, free: Tensor, part: Part, sizes: Tensor, eyes: Tensor, 
     return part.scaled(float(sizes[gains.argmax()]), eyes), float(gains.max())
 
 
-def _staged(stage: Stage, part: Part) -> tuple[Stage, Tensor]:
+def _staged(stage: Stage, part: Part, progress: Progress) -> tuple[Stage, Tensor]:
     """The stage with the part in its backdrop, and the pixels [N, h, w] on the part or next to it."""
     nearest = part.bones.nearest(part.surfels.means)
-    weights, layers = part.bones.weights(part.surfels.means, nearest), []
-    for frame in range(len(stage)):
+    weights, covered = part.bones.weights(part.surfels.means, nearest), torch.empty_like(stage.moving)
+    stage = replace(stage, backdrop=stage.backdrop.clone(), backdrop_depth=stage.backdrop_depth.clone())
+    for frame in each(range(len(stage)), progress):
         picture = draw(carried(part.surfels, blend(part.motions[frame], nearest, weights)), stage.cameras[frame])
-        layers.append((picture.channels, picture.depth, picture.alpha))
-    colour, depth, alpha = map(torch.stack, zip(*layers, strict=True))
-    front = (alpha > 0.5) & (depth < stage.backdrop_depth)
-    backdrop = torch.where(front[..., None], colour / alpha[..., None], stage.backdrop)
-    stage = replace(stage, backdrop=backdrop, backdrop_depth=torch.where(front, depth, stage.backdrop_depth))
-    return stage, max_pool2d(alpha, 5, 1, 2) > 0.5
+        front = (picture.alpha > 0.5) & (picture.depth < stage.backdrop_depth[frame])
+        stage.backdrop[frame, front] = picture.channels[front] / picture.alpha[front, None]
+        stage.backdrop_depth[frame, front] = picture.depth[front]
+        covered[frame] = max_pool2d(picture.alpha[None], 5, 1, 2)[0] > 0.5
+    return stage, covered
