@@ -1,6 +1,7 @@
 """The command's arguments."""
 
 import argparse
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
@@ -28,6 +29,15 @@ def within(kind: type, least: float, most: float) -> Callable[[str], float]:
         return value
 
     return number
+
+
+def frame_range(text: str) -> slice | str:
+    if text == "best":
+        return text
+    ends = re.fullmatch(r"(\d{1,9})-(\d{0,9})", text)
+    if not ends or (ends[2] and int(ends[2]) < int(ends[1])):
+        raise argparse.ArgumentTypeError(f"must be best, or a first and a last frame such as 0-28, not {text}")
+    return slice(int(ends[1]), int(ends[2]) + 1 if ends[2] else None)
 
 
 def parser() -> Parser:
@@ -81,6 +91,10 @@ def parser() -> Parser:
     score.add_argument("clips", metavar="CLIP", nargs="+", help=clip)
     score.add_argument("--json", action="store_true", help="print a list of clip, score, verdict and curve")
     lift.add_argument("clip", metavar="CLIP", type=Path, help=clip)
+    ends = "the frames to lift, counted from 0: such as 0-28, 29-, or best, as score finds it (default: all)"
+    lift.add_argument("--range", type=frame_range, default="0-", metavar="FIRST-LAST", help=ends)
+    moving = "white where something moves: one image for all frames, or a video or a folder with one for each"
+    lift.add_argument("--mask", type=Path, metavar="MASK", help=moving)
     lift.add_argument("--dynamic", action="store_true", help="also fit what moves, for a scene with time")
     generate.set_defaults(dynamic=False)
     for command, steps, usual in ((generate, 0, "0"), (lift, None, "a number that suits the device and the clip")):

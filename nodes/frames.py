@@ -18,6 +18,8 @@ def rgb_of(images: Tensor, part: slice = WHOLE) -> Tensor:
     check_part(part, len(images))
     images = images[part]
     check_size(len(images), images.shape[2], images.shape[1])
+    if images.is_floating_point() and images.amax().isnan():
+        raise SteerXError("The frames hold NaN, as from a VAE that does not fit or that runs in too low a precision.")
     return images[..., :3] if images.shape[3] >= 3 else images[..., :1].expand(-1, -1, -1, 3)
 
 

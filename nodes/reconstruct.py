@@ -1,16 +1,18 @@
 """Nodes that lift frames to a scene."""
 
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
 from ..reconstruction.errors import SteerXError
+from ..reconstruction.progress import portion
 from ..reconstruction.scene import Reconstructor
 from . import host
 from .base import RECONSTRUCTOR, SCENE, Inputs, Node, integer, socket
+from .frames import frames_of, rgb_of
 
 DEPTH_SIZE = 256
+LATEST_FRAME = 1_000_000
 RECONSTRUCTOR_INPUT = {"reconstructor": socket(RECONSTRUCTOR, "The built-in one, if nothing is connected.")}
 MASK_INPUT = {"mask": socket("MASK", "What else moves: one mask for every frame, or one for all.")}
 
@@ -55,20 +57,36 @@ class Reconstruct(Node):
 
     @classmethod
     def INPUT_TYPES(cls) -> Inputs:
+        first, last = "The first frame to lift, counted from 0.", "The last frame to lift, or -1 for the clip's last."
         return {
-            "required": {"images": socket("IMAGE", "The frames of one shot, in order.")},
-            "optional": RECONSTRUCTOR_INPUT | MASK_INPUT,
+            "required": {},
+            "optional": {
+                "images": socket("IMAGE", "The frames of one shot, in order. Connect these or a video."),
+                **RECONSTRUCTOR_INPUT,
+                **MASK_INPUT,
+                "first_frame": integer(0, 0, LATEST_FRAME, first),
+                "last_frame": integer(-1, -1, LATEST_FRAME, last),
+                "video": socket("VIDEO", "A clip in place of the images, as from Load Video."),
+            },
         }
 
-    def run(self, images: Tensor, reconstructor: Reconstructor | None = None, mask: Tensor | None = None) -> Any:
+    def run(
+        self,
+        images: Tensor | None = None,
+        reconstructor: Reconstructor | None = None,
+        mask: Tensor | None = None,
+        first_frame: int = 0,
+        last_frame: int = -1,
+        video: Any = None,
+    ) -> Any:
         from ..reconstruction.caveats import caveats, notice
+        from ..reconstruction.lift import lift_clip
 
-        lift: Any = or_builtin(reconstructor)
-        if mask is not None:
-            if not hasattr(lift, "mask"):
-                raise SteerXError(
-                    "This reconstructor takes a still scene and no mask: use the built-in one or MonST3R."
-                )
-            lift = replace(lift, mask=mask)
-        scene = lift(images[..., :3], host.current().progress())
+        if (images is None) == (video is None):
+            raise SteerXError("Connect either images or a video.")
+        if 0 <= last_frame < first_frame:
+            raise SteerXError(f"last_frame, {last_frame}, lies before first_frame, {first_frame}.")
+        part, progress = slice(first_frame, last_frame + 1 or None), host.current().progress()
+        frames = frames_of(video, part, portion(progress, 0, 0.05)) if images is None else rgb_of(images, part)
+        scene = lift_clip(frames, or_builtin(reconstructor), portion(progress, 0.05, 1), mask=mask, part=part)
         return {"ui": host.current().show(notice(scene)) if caveats(scene) else {}, "result": (scene,)}

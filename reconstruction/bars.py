@@ -29,7 +29,8 @@ def picture_area(frames: Tensor) -> tuple[slice, slice]:
     turned = greys.transpose(0, 2, 1)
     # With bars all round, each pair's edges are only as long as the other pair leaves them.
     left, right = _black_lines(turned), _black_lines(turned[:, ::-1])
-    columns = _between_bars(turned[:, :, _between_bars(greys[:, :, left : max(left + 1, width - right)])])
+    columns = slice(left, width - right) if left + right < width else slice(0, width)
+    columns = _between_bars(turned[:, :, _between_bars(greys[:, :, columns])])
     rows = _between_bars(greys[:, :, columns])
     return rows, _between_bars(turned[:, :, rows])
 
@@ -45,9 +46,9 @@ def _between_bars(greys: np.ndarray) -> slice:
     first, last = (_bar(side) for side in sides)
     # A bar with a subtitle in it, or beside a dark part of the picture, shows no edge: it is as thick as its partner.
     if first and not last and _mostly_black(sides[1][:, : max(1, first - SOFT)]):
-        last = first
+        last = max(first, min(_black_lines(sides[1]), first + SOFT))
     elif last and not first and _mostly_black(sides[0][:, : max(1, last - SOFT)]):
-        first = last
+        first = max(last, min(_black_lines(sides[0]), last + SOFT))
     if not (first and last) or total - first - last < SMALLEST * total:
         return slice(0, total)
     return slice(first, total - last)

@@ -78,6 +78,13 @@ def read_video(
         raise _unreadable(name, error) from error
 
 
+def read_mask(path: Path) -> Tensor:
+    """An image, a folder or a video as bool [N, H, W]: set where it is over half as bright as its brightest pixel."""
+    single = path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES
+    frames = torch.from_numpy(read_image(path))[None] if single else read_clip(path).frames
+    return frames.amax(3) > frames.max() // 2
+
+
 def image_files(folder: Path) -> list[Path]:
     """In the order that a person means: frame_2 comes before frame_10. A poster among numbered frames is no frame."""
 

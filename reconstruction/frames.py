@@ -38,6 +38,11 @@ def check_part(part: slice, total: int) -> None:
 
 def as_bytes(frames: Tensor) -> Tensor:
     """The frames as contiguous uint8 on the CPU, with any leading dimensions."""
+    if frames.dtype != torch.uint8 and frames.ndim == 4:  # one at a time, or the floats would be held twice
+        converted = torch.empty(frames.shape, dtype=torch.uint8)
+        for index, frame in enumerate(frames):
+            converted[index] = as_bytes(frame)
+        return converted
     if frames.dtype != torch.uint8:
         frames = frames.float().mul(255).round_().clamp_(0, 255).to(torch.uint8)
     return frames.cpu().contiguous()

@@ -16,6 +16,7 @@ from .scene import Gaussians
 from .splatting import splat_views
 
 MARGIN = 0.012  # in longer sides: the rim of a moving thing, whose colour and depth bleed into the background
+UNFIT_MASK = "The mask must be one image or one for each of {} frames, not {}."
 ALL_MOVING = "Every pixel is masked as moving, so there is no still scene to lift."
 
 
@@ -25,10 +26,8 @@ def given_masks(mask: Tensor | None, frames: Tensor, used: Sequence[int], width:
         return torch.zeros(1, height, width, dtype=torch.bool).expand(len(used), -1, -1)
     mask = mask[None] if mask.ndim == 2 else mask
     if mask.ndim != 3 or len(mask) not in (1, len(frames)) or 0 in mask.shape:
-        raise SteerXError(
-            f"The mask must be one image or one for each of {len(frames)} frames, not {list(mask.shape)}."
-        )
-    rows = [mask[index % len(mask), None, None].float() for index in (used if len(mask) > 1 else [0])]
+        raise SteerXError(UNFIT_MASK.format(len(frames), list(mask.shape)))
+    rows = (mask[index, None, None].float() for index in (used if len(mask) > 1 else [0]))
     resized = [interpolate(row, (height, width), mode="bilinear", antialias=True)[0] > 0.5 for row in rows]
     return torch.cat(resized).expand(len(used), -1, -1)
 

@@ -66,6 +66,7 @@ class Scene:
     moving: Tensor | None = None  # [N, h, w], bool; None from a reconstructor that does not look for motion
     actors: Actors | None = None  # from Fit 4D, or stiff cut-outs from the built-in reconstructor
     depth_measured: bool = True  # False where the camera did not travel, so that all depth is a guess
+    notes: tuple[str, ...] = ()  # sentences for the user, on how it was lifted; they are not saved
 
 
 @dataclass(frozen=True)

@@ -82,11 +82,11 @@ def follow(
     return moved, forward & backward & inside & (np.linalg.norm(back - start, axis=1) < tolerance)
 
 
-def dense_flow(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+def dense_flow(source: np.ndarray, target: np.ndarray, *, quick: bool = False) -> np.ndarray:
     """The shift [h, w, 2] of every pixel from one grey image to another, by OpenCV's dense inverse search."""
     height, width = source.shape
     padding = (0, max(0, SMALLEST_FLOW - height)), (0, max(0, SMALLEST_FLOW - width))
-    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    search.setFinestScale(0)
+    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST if quick else cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    search.setFinestScale(int(quick))
     first, second = (np.pad(grey, padding, "edge") for grey in (source, target))
     return search.calc(first, second, None)[:height, :width]  # type: ignore[call-overload]

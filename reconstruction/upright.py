@@ -34,7 +34,7 @@ def stand_upright(cameras: Cameras, depth: Tensor, normals: Tensor) -> tuple[Cam
 def gravity(cameras: Cameras, normals: Tensor) -> Tensor:
     """Down [3]. Cameras are held level, so it is square to their x axes, as it is to walls; a floor faces it."""
     rights, downs = cameras.world_to_camera[:, 0, :3], cameras.world_to_camera[:, 1, :3]
-    rough = normalize(downs.mean(0), dim=0)
+    rough = normalize(downs.mean(0) + 1e-3 * downs[len(downs) // 2], dim=0)  # in a barrel roll the downs cancel
 
     def away_from(axis: Tensor) -> Tensor:
         return torch.eye(3) - torch.outer(axis, axis)

@@ -37,9 +37,7 @@ class Bundle:
 
     @property
     def camera(self) -> pycolmap.Camera:
-        width, height = self.tracks.width, self.tracks.height
-        params = [self.focal, width / 2, height / 2]
-        return pycolmap.Camera(camera_id=1, model="SIMPLE_PINHOLE", width=width, height=height, params=params)
+        return pinhole(self.focal, self.tracks.width, self.tracks.height)
 
     def sightings(self, frames: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The frame [O], track [O] and pixel [O, 2] of everything that `frames` see."""
@@ -67,6 +65,11 @@ class Bundle:
         return self.points[ids[self.errors(frames, ids, pixels) < TOLERANCE]]
 
 
+def pinhole(focal: float, width: int, height: int) -> pycolmap.Camera:
+    params = [focal, width / 2, height / 2]
+    return pycolmap.Camera(camera_id=1, model="SIMPLE_PINHOLE", width=width, height=height, params=params)
+
+
 def ransac_options(tolerance: float) -> pycolmap.RANSACOptions:
     return pycolmap.RANSACOptions(max_error=tolerance, min_num_trials=50, max_num_trials=1000, random_seed=0)
 
@@ -75,16 +78,21 @@ def locate(bundle: Bundle, frame: int) -> np.ndarray | None:
     """The pose [3, 4] of a frame from the points that it sees, if they are enough."""
     points = bundle.points[bundle.tracks.ids[frame]]
     known = np.isfinite(points[:, 0])
-    if known.sum() < LEAST_POINTS:
+    return pose_of(bundle.tracks.pixels[frame][known], points[known], bundle.camera)
+
+
+def pose_of(pixels: np.ndarray, points: np.ndarray, camera: pycolmap.Camera) -> np.ndarray | None:
+    """The pose [3, 4] from which a camera sees points [P, 3] at pixels [P, 2], if enough of them agree."""
+    if len(points) < LEAST_POINTS:
         return None
     estimate = pycolmap.estimate_and_refine_absolute_pose(
-        bundle.tracks.pixels[frame][known],
-        points[known],
-        bundle.camera,
+        pixels,
+        points,
+        camera,
         pycolmap.AbsolutePoseEstimationOptions(ransac=ransac_options(1.5 * TOLERANCE)),
         pycolmap.AbsolutePoseRefinementOptions(loss_function_scale=SOFTNESS, gradient_tolerance=1e-3),
     )
-    if not estimate or estimate["num_inliers"] < max(LEAST_POINTS, LEAST_INLIERS * known.sum()):
+    if not estimate or estimate["num_inliers"] < max(LEAST_POINTS, LEAST_INLIERS * len(points)):
         return None
     return estimate["cam_from_world"].matrix()
 

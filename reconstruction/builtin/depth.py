@@ -68,14 +68,27 @@ def measure_depths(views: list[View], survey: Survey, progress: Progress) -> Dep
     ]
     keys = [_despeckled(key, confidence) for key, confidence in zip(keys, trust, strict=True)]
 
-    depth, confidence = np.empty((2, len(views), *views[0].image.shape[:2]), np.float32)
-    for frame in each(range(len(views)), portion(progress, 0.9, 1)):
-        order = np.argsort(np.abs(np.array(keyframes) - frame), kind="stable")[:2]
-        if frame in keyframes:
-            nearness, confidence[frame] = keys[order[0]].nearness, trust[order[0]]
-        else:
-            nearness, confidence[frame] = _carried(views[frame], [(keys[index], trust[index]) for index in order])
-        depth[frame] = 1 / nearness.clip(min=FARTHEST)
+    depth = 1 / np.stack([key.nearness for key in keys]).clip(min=FARTHEST)
+    return carry_depths(views, keyframes, depth, np.stack(trust), backdrop, portion(progress, 0.9, 1))
+
+
+def carry_depths(
+    views: list[View],
+    keyframes: list[int],
+    known: np.ndarray,
+    trust: np.ndarray,
+    backdrop: Backdrop,
+    progress: Progress,
+) -> Depths:
+    """Depths for all the views, from the `known` depth and the confidence [K, h, w] of their keyframes."""
+    depth, confidence = (np.empty((len(views), *known.shape[1:]), np.float32) for _ in range(2))
+    depth[keyframes], confidence[keyframes] = known, trust
+    sources = [(views[frame], 1 / known[index], trust[index]) for index, frame in enumerate(keyframes)]
+    for frame in each(range(len(views)), progress):
+        if frame not in keyframes:
+            order = np.argsort(np.abs(np.array(keyframes) - frame), kind="stable")[:2]
+            nearness, confidence[frame] = _carried(views[frame], [sources[index] for index in order])
+            depth[frame] = 1 / nearness.clip(min=FARTHEST)
     return Depths(depth, confidence, keyframes, backdrop)
 
 
@@ -173,7 +186,7 @@ def _fused(key: Key, others: list[Key], planes: list[Plane], backdrop: Backdrop)
     """The keyframe with the best, region by region, of its own depth, its neighbours' and the scene's planes."""
     view, rays = key.view, key.view.rays
     own = cv2.bilateralFilter(key.nearness, 7, 1.5 * key.precision, 3)
-    free = [own, *(_projected(other, view) for other in others)]
+    free = [own, *(_projected(other.view, other.nearness, view) for other in others)]
     flat = [plane.nearness(view.centre, rays) for plane in planes if not plane.bounding]
     maps = np.stack([*free, *flat, backdrop.nearness(view)], dtype=np.float32)
 
@@ -207,12 +220,12 @@ def _despeckled(key: Key, confidence: np.ndarray) -> Key:
     return replace(key, nearness=np.where(confidence < 0.1, opened, key.nearness))
 
 
-def _projected(key: Key, view: View) -> np.ndarray:
-    """A keyframe's nearness [h, w] as another view sees it, with 0 in the gaps."""
-    height, width = key.nearness.shape
-    x, y, nearness = (part.ravel() for part in key.view.locate_in(view, key.nearness))
+def _projected(key: View, known: np.ndarray, view: View) -> np.ndarray:
+    """A keyframe's `known` nearness [h, w] as another view sees it, with 0 in the gaps."""
+    height, width = known.shape
+    x, y, nearness = (part.ravel() for part in key.locate_in(view, known))
     x, y = np.rint(x), np.rint(y)
-    sources = np.flatnonzero((x >= 0) & (x < width) & (y >= 0) & (y < height) & key.view.still.ravel())
+    sources = np.flatnonzero((x >= 0) & (x < width) & (y >= 0) & (y < height) & key.still.ravel())
     targets = y[sources].astype(int) * width + x[sources].astype(int)
     front = np.zeros(height * width, np.float32)
     np.maximum.at(front, targets, nearness[sources])
@@ -221,12 +234,12 @@ def _projected(key: Key, view: View) -> np.ndarray:
     return np.where(front < 0.9 * closed, closed, front)
 
 
-def _carried(view: View, sources: list[tuple[Key, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    """Nearness and confidence [h, w] from keyframes with their confidence. The first fills what it can."""
+def _carried(view: View, sources: list[tuple[View, np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """Nearness and confidence [h, w] from keyframes with their own. The first fills what it can."""
     nearness, confidence = np.zeros((2, *view.image.shape[:2]), np.float32)
-    for key, trust in sources:
-        projected = _projected(key, view)
-        x, y, _ = view.locate_in(key.view, projected)
+    for key, known, trust in sources:
+        projected = _projected(key, known, view)
+        x, y, _ = view.locate_in(key, projected)
         gaps = (nearness == 0) & (projected > 0)
         nearness[gaps], confidence[gaps] = projected[gaps], cv2.remap(trust, x, y, cv2.INTER_NEAREST)[gaps]
     return _filled(nearness, nearness == 0), confidence

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pycolmap
@@ -11,6 +12,7 @@ from scipy.spatial.transform import Rotation
 from ..cameras import LEAST_TRAVEL
 from ..errors import NoParallaxError, SteerXError, TooDynamicError
 from ..progress import Progress, each, portion
+from ..refusals import BLANK, JUMP, LOST, LOW_TEXTURE, NO_LINKS, TOO_DYNAMIC, LostError, RangeError
 from .bundle import LEAST_POINTS, TOLERANCE, Bundle, adjust, locate, ransac_options, triangulate
 from .tracks import Tracks
 
@@ -22,7 +24,7 @@ KEYFRAMES = 48  # about this many, unless the picture moves far
 CUT = 0.08  # the share of tracks that must last from each frame to the next
 LEAST_RIGID = 0.2  # the share of tracks that must stand still, in nine frames of ten
 TOO_NEAR = "The camera does not travel far enough to measure depth."
-TOO_DYNAMIC = "Too much of the clip moves or changes shape for one still scene to explain it."
+FEWEST_FRAMES = 3
 NO_FRAMES = np.empty(0, int)
 
 
@@ -43,13 +45,20 @@ def solve_cameras(tracks: Tracks, progress: Progress) -> Bundle:
 
 
 def check_unbroken(tracks: Tracks) -> None:
-    for frame, ids in enumerate(tracks.ids):
-        if len(ids) < 2 * LEAST_POINTS:
-            raise SteerXError(f"Frame {frame} has too little texture to follow the camera through it.")
-        if frame and len(tracks.shared(frame - 1, frame)[0]) < max(LEAST_POINTS, CUT * len(tracks.ids[frame - 1])):
-            raise SteerXError(
-                f"The clip cuts or jumps between frames {frame - 1} and {frame}: lift one shot at a time."
-            )
+    """Refuse tracks that do not link every frame to the next, and name the longest range in which they do."""
+    bare = np.array([len(ids) < 2 * LEAST_POINTS for ids in tracks.ids])
+    shared = np.array([len(tracks.shared(frame - 1, frame)[0]) for frame in range(1, len(tracks))])
+    needed = np.maximum(LEAST_POINTS, [CUT * len(ids) for ids in tracks.ids[:-1]])
+    starts = np.flatnonzero(bare[:-1] | bare[1:] | (shared < needed)) + 1
+    if not len(starts):
+        return
+    longest = max((range(*ends) for ends in pairwise([0, *starts.tolist(), len(tracks)])), key=len)
+    if len(longest) < FEWEST_FRAMES:
+        raise SteerXError(LOW_TEXTURE if 2 * bare.sum() > len(bare) else NO_LINKS)
+    before, after = (longest.start - 1, longest.start) if longest.start else (longest.stop - 1, longest.stop)
+    if bare[before] or bare[after]:
+        raise RangeError(BLANK, longest[0], longest[-1], before if bare[before] else after)
+    raise RangeError(JUMP, longest[0], longest[-1], before, after)
 
 
 def _check_sound(bundle: Bundle) -> None:
@@ -156,7 +165,8 @@ def _polish(bundle: Bundle, steps: int) -> Bundle:
 def _located(bundle: Bundle, frame: int) -> np.ndarray:
     pose = locate(bundle, frame)
     if pose is None:
-        raise TooDynamicError(
-            f"The camera is lost at frame {frame}: too little there stands still and can be followed."
-        )
+        before, after = bundle.placed[bundle.placed < frame], bundle.placed[bundle.placed > frame]
+        if len(before) and (not len(after) or 2 * frame > len(bundle.tracks)):
+            raise LostError(LOST, 0, before[-1], frame)
+        raise LostError(LOST, after[0], len(bundle.tracks) - 1, frame)
     return pose

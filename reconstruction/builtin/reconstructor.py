@@ -16,17 +16,19 @@ from ..frames import as_bytes
 from ..masked import ALL_MOVING, given_masks, still_splats
 from ..parallax import camera_travels
 from ..progress import Progress, portion, silent
+from ..refusals import renumbered
 from ..scene import Scene, Views
 from ..splatting import joined, splat_surface, splat_views
 from ..tracking import fitted_size
 from ..upright import stand_upright
 from .cutouts import cut_out
-from .depth import Depths, guess_depths, measure_depths
+from .depth import Depths, carry_depths, guess_depths, measure_depths
 from .likeness import check_likeness
 from .masks import find_masks, resized, trim_masks, widened
 from .stereo import View, views_of
 from .subjects import GUESSED, find_subjects, subject_depth
 from .survey import SMALLEST_SIDE, Survey, check_frames, survey_clip, survey_tracks, track_clip
+from .thinning import cameras_between, masks_between, measured_frames
 
 MASK_SIZE = 256  # the longest side at which motion is looked for
 
@@ -60,8 +62,11 @@ class BuiltinReconstructor:
 
     def measure(self, frames: Tensor, wanted: Sequence[int], progress: Progress = silent) -> Views:
         """A reward must not be handed guesses or excuses, so this masks nothing, and needs a camera that travels."""
-        survey = survey_clip(frames, portion(progress, 0, 0.4))
-        measured, rows = self._still(frames, survey, None, portion(progress, 0.4, 1)).depths, list(wanted)
+        chosen = sorted({*measured_frames(frames, portion(progress, 0, 0.02)), *wanted})
+        frames, rows = _some(frames, chosen), np.searchsorted(chosen, wanted).tolist()
+        with renumbered(chosen):
+            survey = survey_clip(frames, portion(progress, 0.02, 0.4))
+        measured = self._still(frames, survey, None, portion(progress, 0.4, 1)).depths
         return Views(
             survey.cameras[rows], torch.from_numpy(measured.depth[rows]), torch.from_numpy(measured.confidence[rows])
         )
@@ -69,9 +74,21 @@ class BuiltinReconstructor:
     def __call__(self, frames: Tensor, progress: Progress = silent) -> Scene:
         check_frames(frames)
         images = as_bytes(frames)
-        still, moving = self._separated(images, portion(progress, 0, 0.8))
+        chosen = measured_frames(images, portion(progress, 0, 0.02))
+        size = fitted_size(images.shape[2], images.shape[1], self.depth_size)
+        given = given_masks(self.mask, images, range(len(images)), *size).cpu().contiguous().numpy()
+        if given.all():
+            raise SteerXError(ALL_MOVING)
+        measuring = 0.8 if len(chosen) == len(images) else 0.65
+        with renumbered(chosen):
+            still, moving = self._separated(_some(images, chosen), given[chosen], portion(progress, 0.02, measuring))
+        if len(chosen) < len(images):
+            still, moving = self._completed(
+                images, chosen, still, moving & ~given[chosen], portion(progress, 0.65, 0.8)
+            )
+        moving |= given
         scene = _still_scene(images, still, torch.from_numpy(moving), portion(progress, 0.8, 0.97))
-        check_likeness(scene, still.survey.rigid_share)
+        scene = replace(scene, notes=check_likeness(scene, still.survey.rigid_share))
         if moving.any():
             subjects = find_subjects(moving)
             depth = subject_depth(subjects, scene.depth.numpy(), scene.cameras, scene.depth_measured)
@@ -81,12 +98,9 @@ class BuiltinReconstructor:
         progress(1)
         return scene
 
-    def _separated(self, images: Tensor, progress: Progress) -> tuple[Still, np.ndarray]:
+    def _separated(self, images: Tensor, moving: np.ndarray, progress: Progress) -> tuple[Still, np.ndarray]:
         """The still scene and the masks [T, h, w]. What moves spoils the first measurement, so there is a second."""
-        size = fitted_size(images.shape[2], images.shape[1], self.depth_size)
-        moving = given_masks(self.mask, images, range(len(images)), *size).cpu().contiguous().numpy()
-        if moving.all():
-            raise SteerXError(ALL_MOVING)
+        size = moving.shape[:0:-1]
         may_travel = camera_travels(images, portion(progress, 0, 0.04))
         tracks = track_clip(images, portion(progress, 0.04, 0.2))
 
@@ -107,11 +121,32 @@ class BuiltinReconstructor:
         still = measured(moving | resized(found, *size), portion(progress, 0.92, 0.98))
         return still, moving | resized(trim_masks(*still.for_masks(images), found, portion(progress, 0.98, 1)), *size)
 
+    def _completed(
+        self, images: Tensor, chosen: list[int], still: Still, masks: np.ndarray, progress: Progress
+    ) -> tuple[Still, np.ndarray]:
+        """The still scene and the masks of all the images, from those of the chosen."""
+        cameras = cameras_between(images, chosen, still.survey, portion(progress, 0, 0.4))
+        views = views_of(images, cameras, self.depth_size)
+        moving = masks_between([view.image for view in views], chosen, masks, portion(progress, 0.4, 0.7))
+        for frame, view in zip(chosen, still.views, strict=True):
+            views[frame] = view
+        known, keys = still.depths, still.depths.keyframes
+        if still.survey.travels:
+            keyframes, carrying = [chosen[key] for key in keys], portion(progress, 0.7, 1)
+            depths = carry_depths(views, keyframes, known.depth[keys], known.confidence[keys], known.backdrop, carrying)
+        else:
+            depths = guess_depths(views)
+        return Still(replace(still.survey, cameras=cameras, landmarks=[]), views, depths), moving
+
     def _still(self, frames: Tensor, survey: Survey, moving: np.ndarray | None, progress: Progress) -> Still:
         views = views_of(frames, survey.cameras, self.depth_size)
         if moving is not None and moving.any():
             views = [replace(view, moving=mask) for view, mask in zip(views, widened(moving), strict=True)]
         return Still(survey, views, measure_depths(views, survey, progress) if survey.travels else guess_depths(views))
+
+
+def _some(frames: Tensor, chosen: list[int]) -> Tensor:
+    return frames if len(chosen) == len(frames) else frames[chosen]
 
 
 def _still_scene(images: Tensor, still: Still, moving: Tensor, progress: Progress) -> Scene:

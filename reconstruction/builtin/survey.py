@@ -14,9 +14,10 @@ from ..errors import NoParallaxError, SteerXError, TooDynamicError
 from ..frames import check_clip
 from ..parallax import camera_travels
 from ..progress import Progress, portion, silent
+from ..refusals import TOO_DYNAMIC
 from ..tracking import small_greys
 from .bundle import Bundle
-from .mapping import LEAST_RIGID, TOO_DYNAMIC, check_unbroken, solve_cameras
+from .mapping import FEWEST_FRAMES, LEAST_RIGID, check_unbroken, solve_cameras
 from .tracks import Tracks, track_corners
 from .tripod import solve_tripod
 
@@ -29,12 +30,15 @@ class Survey:
     """What the corners tell of a clip. Its unit of length is their median depth."""
 
     cameras: Cameras  # one for every frame
-    corner_depths: list[np.ndarray]  # T x [S], the z-depths of the corners that each frame sees; none from one spot
+    landmarks: list[np.ndarray]  # T x [S, 3], the corners that each frame sees; from one spot, only their directions
+    travels: bool
     rigid_share: float  # of the tracks, those that a still point explains
 
     @property
-    def travels(self) -> bool:
-        return bool(self.corner_depths)
+    def corner_depths(self) -> list[np.ndarray]:  # T x [S]
+        """The z-depths of the landmarks."""
+        axes = self.cameras.world_to_camera[:, 2].double().numpy()
+        return [points @ axis[:3] + axis[3] for points, axis in zip(self.landmarks, axes, strict=True)]
 
 
 def survey_clip(frames: Tensor, progress: Progress = silent) -> Survey:
@@ -62,21 +66,27 @@ def survey_tracks(tracks: Tracks, frames: Tensor, may_travel: bool, progress: Pr
     if np.quantile(tripod.rigid_shares, 0.1) < LEAST_RIGID:
         raise TooDynamicError(TOO_DYNAMIC)
     poses = np.pad(tripod.rotations, ((0, 0), (0, 0), (0, 1)))
-    return Survey(_cameras(poses, tripod.focals, tracks, frames), [], float(tripod.rigid_shares.mean()))
+    middle = np.array([tracks.width, tracks.height]) / 2
+    directions = [
+        np.c_[(pixels - middle) / focal, np.ones(len(pixels))] @ rotation
+        for pixels, focal, rotation in zip(tracks.pixels, tripod.focals, tripod.rotations, strict=True)
+    ]
+    return Survey(_cameras(poses, tripod.focals, tracks, frames), directions, False, float(tripod.rigid_shares.mean()))
 
 
 def check_frames(frames: Tensor) -> None:
-    check_clip(frames, least=3)
+    check_clip(frames, least=FEWEST_FRAMES)
     height, width = frames.shape[1:3]
     if min(width, height) < SMALLEST_SIDE:
         raise SteerXError(f"Frames of {width} x {height} are too small: each side needs {SMALLEST_SIDE} pixels.")
 
 
 def _of_bundle(bundle: Bundle, frames: Tensor) -> Survey:
-    depths = [bundle.seen_points(frame) @ pose[2, :3] + pose[2, 3] for frame, pose in enumerate(bundle.poses)]
+    seen = [bundle.seen_points(frame) for frame in range(len(frames))]
+    depths = [points @ pose[2, :3] + pose[2, 3] for points, pose in zip(seen, bundle.poses, strict=True)]
     unit = np.median(np.concatenate(depths))
     cameras = _cameras(bundle.poses / [1, 1, 1, unit], np.full(len(frames), bundle.focal), bundle.tracks, frames)
-    return Survey(cameras, [depth / unit for depth in depths], float(bundle.rigid_shares.mean()))
+    return Survey(cameras, [points / unit for points in seen], True, float(bundle.rigid_shares.mean()))
 
 
 def _cameras(poses: np.ndarray, focals: np.ndarray, tracks: Tracks, frames: Tensor) -> Cameras:

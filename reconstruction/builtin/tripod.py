@@ -55,7 +55,7 @@ def _followed(tracks: Tracks, frames: np.ndarray, focal: float, zooms: bool, pro
             old = ids[known]
             cells = ((pixels[known] / size + 0.5) * CELLS).astype(int) @ [1, CELLS]
             votes = 1 / np.bincount(cells)[cells]
-            rotation, focal, errors = _aimed(directions[old], pixels[known], votes * trust[old], rotation, focal, zooms)
+            rotation, focal, errors = aimed(directions[old], pixels[known], votes * trust[old], rotation, focal, zooms)
             trust[old[errors > TOLERANCE]] = STRAYED
             share = np.average(errors < TOLERANCE, weights=votes)
             misfit += np.average(np.log1p(errors**2), weights=votes)
@@ -66,7 +66,7 @@ def _followed(tracks: Tracks, frames: np.ndarray, focal: float, zooms: bool, pro
     return Tripod(np.array(rotations), np.array(focals), np.array(shares), misfit)
 
 
-def _aimed(
+def aimed(
     directions: np.ndarray, pixels: np.ndarray, weights: np.ndarray, rotation: np.ndarray, focal: float, zooms: bool
 ) -> tuple[np.ndarray, float, np.ndarray]:
     """The rotation and focal length that put directions [P, 3] at centred pixels [P, 2], and their errors [P]."""
