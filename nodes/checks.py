@@ -9,8 +9,8 @@ from ..reconstruction.limits import check_made_size
 from .job import Job
 from .latents import conditioning, streams
 
-# Both have 16 channels, so only their networks tell them apart: by the model's latent format, the other's VAE.
-LOOKALIKES = {"Wan21": ("AutoencoderKL", "HunyuanVideo's"), "HunyuanVideo": ("WanVAE", "Wan's")}
+# These all have 16 channels, so only their classes tell them apart: each latent format's own VAE.
+LOOKALIKES = {"Wan21": "WanVAE", "HunyuanVideo": "AutoencoderKL", "CogVideoX": "AutoencoderKLCogVideoX"}
 
 
 def check_job(job: Job) -> None:
@@ -43,8 +43,9 @@ def check_vae(name: str, vae: Any, latent_format: Any, video: Tensor) -> None:
         )
     if vae.latent_channels != channels or vae.latent_dim != 3:
         raise SteerXError(f"this {name} does not fit the model, which needs a video VAE of {channels} channels")
-    network, owner = LOOKALIKES.get(type(latent_format).__name__, (None, None))
-    if type(getattr(vae, "first_stage_model", None)).__name__ == network:
-        raise SteerXError(f"this {name} does not fit the model: it is {owner}")
+    family, network = type(latent_format).__name__, type(getattr(vae, "first_stage_model", None)).__name__
+    owner = next((owner for owner, kind in LOOKALIKES.items() if kind == network), family)
+    if family in LOOKALIKES and owner != family:
+        raise SteerXError(f"this {name} does not fit the model: it is for {owner}, not {family}")
     if isinstance(ratios := getattr(vae, "upscale_ratio", None), tuple) and callable(ratios[0]):
         check_made_size(video.shape[4] * ratios[2], video.shape[3] * ratios[1], ratios[0](video.shape[2]))

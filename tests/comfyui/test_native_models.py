@@ -1,5 +1,6 @@
 """Each family and kind of conditioning, from tiny checkpoints through ComfyUI's own loaders and nodes."""
 
+import copy
 from types import SimpleNamespace
 
 import pytest
@@ -36,6 +37,10 @@ def job(comfy, core, load, stock_inputs, steering_inputs):
         mask = {"attention_mask": torch.ones(1, 4, dtype=torch.long)} if family == "ltxv" else {}
         positive, negative = prompts({"wan": 4096, "vace": 4096, "ltx2": 64}.get(family, 32), **mask)
         vae, photo = load.vae("ltx" if family.startswith("ltx") else "wan"), randn(9, 64, 64, 3).sigmoid()
+        if family == "hunyuan":  # its own VAE comes in one large size, so Wan's stands in under that class name
+            vae = copy.copy(vae)
+            vae.first_stage_model = network = copy.copy(vae.first_stage_model)
+            network.__class__ = type("AutoencoderKL", (type(network),), {})
         latent, trim = {"samples": torch.zeros(1, 16, 3, 4, 4)}, 0
         if name == "wan image":
             positive, negative, latent = core.WanImageToVideo.execute(positive, negative, vae, 32, 32, 9, 1, photo[:1])

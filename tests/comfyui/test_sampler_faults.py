@@ -41,7 +41,7 @@ def refusals(comfy, load, tiny_model):
         "narrow preview": ({"preview_vae": load.vae("ltx")}, "this preview_vae does not fit"),
         "Wan's VAE on Hunyuan": (
             {"model": with_format(comfy, tiny_model, "HunyuanVideo"), "vae": load.vae("wan")},
-            "this VAE does not fit.* Wan's",
+            "this VAE does not fit.* for Wan21, not HunyuanVideo",
         ),
         "too large": (
             {"latent_image": {"samples": torch.zeros(1).expand(1, 16, 40, 512, 512)}, "vae": load.vae("wan")},
@@ -239,3 +239,31 @@ def test_a_candidate_that_was_dropped_early_has_its_stock_seed_until_it_forks(st
     first, second = steered(strategy="steerx", reward=lambda *_: Score(0.0))[1].as_json()["checkpoints"][:2]
     assert first["candidates"][0]["stock_seed"] == 5 and first["candidates"][1]["stock_seed"] not in (None, 5)
     assert [candidate["stock_seed"] for candidate in second["candidates"]] == [None, None]
+
+
+@pytest.fixture
+def with_sound(comfy, core, tiny_model, stock_inputs, custom_inputs):
+    """The model predicts its input, so each stream of a result is tagged by the noise that it began as."""
+    model = tiny_model.clone()
+    model.set_model_unet_function_wrapper(lambda _, call: call["input"])
+    for name in ("process_latent_in", "process_latent_out"):
+        model.add_object_patch(name, lambda latent: latent)
+    model.add_object_patch("concat_cond", lambda **_: None)
+    samples = comfy.nested_tensor.NestedTensor([torch.zeros(1, 16, 2, 4, 4), torch.zeros(1, 8, 5, 2)])
+    guider = core.BasicGuider.execute(model, stock_inputs["positive"])[0]
+    return custom_inputs(guider=guider, latent_image={"samples": samples})
+
+
+def test_the_winners_sound_is_that_of_its_own_video(core, node, with_sound, steering_inputs, last_wins):
+    steering = steering_inputs | {"strategy": "best-of-n", "particles": 3, "reward": last_wins}
+    output, _, report = node("SteerXSamplerCustom", **with_sound, **steering)
+    tags = core.Noise_RandomNoise(report.stock_seed).generate_noise(with_sound["latent_image"])
+    assert report.lineage == [2]
+    for stream, tag in zip(output["samples"].unbind(), tags.unbind(), strict=True):
+        torch.testing.assert_close(stream, tag, atol=1e-4, rtol=0)
+
+
+def test_noise_for_the_video_alone_is_refused_where_there_is_sound(node, with_sound, steering_inputs):
+    noise = SimpleNamespace(seed=0, generate_noise=lambda latent: torch.ones(1, 16, 2, 4, 4))
+    with pytest.raises(SteerXError, match="Sampler Custom: latent_image holds video and sound, but this noise"):
+        node("SteerXSamplerCustom", **with_sound | {"noise": noise}, **steering_inputs)

@@ -128,3 +128,19 @@ def test_runs_leave_nothing_alive(call, steered, frames):
     for seed in (1, 2, 3):
         run(seed)
     assert alive() == before
+
+
+def test_a_scene_that_was_made_in_inference_mode_is_fitted_there(call, frames):
+    def error(scene):
+        return (call("SteerXRender", scene=scene)[0] - frames).square().mean()
+
+    (scene,) = call("SteerXReconstruct", images=frames.clone())
+    assert scene.gaussians.means.is_inference()
+    assert error(call("SteerXFitSplats", scene=scene, steps=30)[0]) < 0.7 * error(scene)
+
+
+@pytest.mark.parametrize("name", ["ScoreClips", "Reconstruct"])
+def test_frames_that_are_no_clip_are_named(call, frames, name):
+    for images, message in [(frames[:1], "at least"), (frames[:0], ""), (frames * torch.nan, "NaN")]:
+        with pytest.raises(SteerXError, match=f"^SteerX {NODE_CLASS_MAPPINGS[f'SteerX{name}'].TITLE}: .*{message}"):
+            call(f"SteerX{name}", images=images)

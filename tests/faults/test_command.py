@@ -1,6 +1,7 @@
 """The command's faults. Those of a full disk are in test_full_disk.py."""
 
 import io
+import json
 import math
 import socket
 import sys
@@ -14,6 +15,7 @@ from diffusers import AutoencoderKLWan
 from comfyui_steerx.cli import main
 from comfyui_steerx.reconstruction.clips import read_clip
 from comfyui_steerx.reconstruction.export.pictures import write_video
+from comfyui_steerx.reconstruction.weights.table import DINOV2
 from comfyui_steerx.steering.models.sampling import SchedulerHost
 
 GENERATE = ["generate", "orbit", "--out", "out", "--steps", "2", "--frames", "5", "--width", "32", "--height", "32"]
@@ -42,6 +44,24 @@ def test_it_is_said_before_sampling(offline, checkout, monkeypatch, capsys, left
     monkeypatch.setattr(SchedulerHost, "velocity", lambda *_: pytest.fail("it sampled"))
     assert main(GENERATE + [word.format(rooms=checkout / "demo/rooms") for word in options.split()]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1] and not left()
+
+
+def test_a_package_that_only_the_lift_needs_is_missed_before_sampling(monkeypatch, capsys, left):
+    monkeypatch.setattr(SchedulerHost, "velocity", lambda *_: pytest.fail("it sampled"))
+    for name in [name for name in sys.modules if name.startswith("comfyui_steerx.reconstruction.builtin")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "pycolmap", None)
+    assert main(GENERATE) == 1
+    assert "needs the package pycolmap" in capsys.readouterr().err and not left()
+
+
+def test_local_weights_score_with_no_network_and_no_compiler(published, request, traced_scene, monkeypatch, capsys):
+    weights = published(DINOV2).parent
+    request.getfixturevalue("offline")
+    monkeypatch.setenv("PATH", "")
+    write_video(traced_scene.images, 96, 64, 16, Path("clip.mp4"))
+    assert main(["score", "clip.mp4", "--reward", "gs-met3r", "--weights", str(weights), "--json"]) == 0
+    assert math.isfinite(json.loads(capsys.readouterr().out)[0]["score"])
 
 
 def test_the_defaults_need_no_network(offline, left):
