@@ -14,6 +14,7 @@ from comfyui_steerx.benchmarks.held_out import psnr
 from comfyui_steerx.benchmarks.synthetic import synthetic
 from comfyui_steerx.benchmarks.traced import traced_monst3r, traced_mvdust3r
 from comfyui_steerx.demo.tracer import traced_clip
+from comfyui_steerx.nodes.reconstruct import Reconstruct
 from comfyui_steerx.reconstruction.features import Dinov2Features, FeatUpFeatures
 from comfyui_steerx.reconstruction.fit import dynamic, splats
 from comfyui_steerx.reconstruction.flight import Flight
@@ -30,10 +31,13 @@ from comfyui_steerx.reconstruction.render import render
 from comfyui_steerx.reconstruction.render.film import film
 from comfyui_steerx.reconstruction.scene import Views
 from comfyui_steerx.reconstruction.skinning import at
+from comfyui_steerx.reconstruction.weights.loading import load_sam2
 from comfyui_steerx.steering.rewards.camera_motion import CameraMotion
 from comfyui_steerx.steering.rewards.met3r import DynMet3r, GsMet3r
+from comfyui_steerx.steering.rewards.rigidity import Rigidity
 from comfyui_steerx.tests.card import CPU, CUDA, MPS, Card, is_there
 from comfyui_steerx.tests.learned.test_sam2 import tiny_sam2
+from comfyui_steerx.tests.met3r.test_met3r import details
 
 TRUNK = {"encoder_width": 64, "encoder_depth": 1, "decoder_width": 64, "decoder_depth": 4}
 
@@ -206,12 +210,13 @@ def test_raft(card, ball):
     alike(card, lambda device: RaftFlow(OnDevice(network, device), 1)(pictures, [(0, 1)]))
 
 
-def test_sam2_in_half_precision(card, ball):
+def test_sam2_in_half_precision(card, ball, tmp_path):
+    tiny_sam2().save_pretrained(tmp_path)
     frames, masks = list(ball.frames[:2]), ball.moving[:2]
 
     def job(device):
         given = masks.to(CPU if device == MPS else device)
-        return refine_masks(OnDevice(tiny_sam2().half(), device), frames, given, silent)
+        return refine_masks(OnDevice(load_sam2(tmp_path, torch.float16), device), frames, given, silent)
 
     alike(card, job, stays=card == CUDA)
 
@@ -221,3 +226,16 @@ def test_dinov2_in_half_precision(card, ball):
 
     network = Dinov2Model(Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=1)).half().eval()
     alike(card, lambda device: Dinov2Features(OnDevice(network, device))(ball.frames[:1], (6, 9)), card == CUDA)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_frames_and_masks_may_arrive_on_the_device(ball, dtype):
+    """As under ComfyUI's --gpu-only and --fp16-intermediates."""
+    reward = DynMet3r(learned("monst3r", ball, CPU), details, size=72, frames=4)
+
+    def job(device):
+        images, mask = ball.frames.to(device, dtype), ball.moving.to(device, dtype)
+        scene = Reconstruct().execute(images=images, mask=mask)["result"][0]
+        return scene.cameras, scene.moving, Rigidity()(images), reward(images)
+
+    alike(CUDA, job)

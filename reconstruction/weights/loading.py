@@ -84,11 +84,12 @@ def load_dinov2(folder: Path, dtype: torch.dtype) -> nn.Module:
 
 
 def load_sam2(folder: Path, dtype: torch.dtype) -> nn.Module:
+    """Half precision is bfloat16, as for its authors. In float16 transformers 4 cannot read the model's memory."""
     import transformers
 
     if not hasattr(transformers, "Sam2VideoModel"):
         raise SteerXError(f"SAM 2 needs a newer transformers than {transformers.__version__}: upgrade that package")
-    return pretrained(transformers.Sam2VideoModel, folder, dtype, SAM2.title)
+    return pretrained(transformers.Sam2VideoModel, folder, torch.bfloat16 if dtype.itemsize == 2 else dtype, SAM2.title)
 
 
 def has(names: Collection[str], prefix: str) -> bool:
@@ -135,7 +136,7 @@ def assemble(
     return network.eval().requires_grad_(False)
 
 
-def pretrained(kind: Any, folder: Path, dtype: torch.dtype, title: str) -> nn.Module:
+def pretrained(kind: Any, folder: Path, dtype: torch.dtype, title: str, **config: Any) -> nn.Module:
     """A transformers or diffusers model, from safetensors alone. The libraries would make up missing tensors."""
     try:
         refuse_references(folder)
@@ -149,6 +150,7 @@ def pretrained(kind: Any, folder: Path, dtype: torch.dtype, title: str) -> nn.Mo
             local_files_only=True,
             ignore_mismatched_sizes=True,  # so that they are in the report
             output_loading_info=True,
+            **config,
         )
     except (OSError, ValueError, SafetensorError) as error:
         raise SteerXError(f"cannot load {title} from {folder}: {' '.join(str(error).split())}") from error

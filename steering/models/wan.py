@@ -52,11 +52,13 @@ def load(folder: Path, index: dict[str, Any], dtypes: Dtypes) -> VideoModel:
     if vae.config.patch_size:  # Wan 2.2 5B's, which is far larger
         vae.enable_tiling()
     tokenizer = load_tokenizer(folder / "tokenizer")
+    # The published config unties the embeddings, and transformers 5.0 then leaves the encoder without any.
+    encoder = load_part(UMT5EncoderModel, folder / "text_encoder", dtypes.text, tie_word_embeddings=True)
     mean, deviation = torch.tensor([vae.config.latents_mean, vae.config.latents_std]).view(2, 1, -1, 1, 1, 1)
     config, pixels, frames = experts[0].config, vae.config.scale_factor_spatial, vae.config.scale_factor_temporal
     defaults = DEFAULTS_BY_SHAPE.get((config.num_attention_heads, config.num_layers), WAN_480P)
     return VideoModel(
-        TextEncoder(tokenizer, load_part(UMT5EncoderModel, folder / "text_encoder", dtypes.text)),
+        TextEncoder(tokenizer, encoder),
         Wan(experts, dtypes.denoiser, 1000 * (ratio or 0)),
         Vae(vae),
         scheduler,

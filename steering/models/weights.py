@@ -13,8 +13,8 @@ from ...reconstruction.weights.loading import pretrained
 EULER = "FlowMatchEulerDiscreteScheduler"
 
 
-def load_part(network: Any, folder: Path, dtype: torch.dtype) -> Any:
-    return pretrained(network, existing(folder), dtype, f"a {network.__name__}")
+def load_part(network: Any, folder: Path, dtype: torch.dtype, **config: Any) -> Any:
+    return pretrained(network, existing(folder), dtype, f"a {network.__name__}", **config)
 
 
 def load_tokenizer(folder: Path) -> Any:

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import huggingface_hub.constants
@@ -94,3 +95,9 @@ def test_a_torch_that_diffusers_cannot_run_on_is_named(monkeypatch):
     monkeypatch.setattr(torch, "__version__", TorchVersion("2.4.1+cu124"))
     with pytest.raises(SteerXError, match=r"need torch 2\.5 or later, not 2\.4\.1"):
         load_model(ROOMS, Dtypes())
+
+
+def test_a_text_encoder_whose_config_unties_its_embeddings_is_read(folder):
+    config = folder / "text_encoder" / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": False}))  # as published
+    assert torch.equal(*(load_model(path, Dtypes()).text_encoder("orbit left") for path in (folder, ROOMS)))
