@@ -88,8 +88,12 @@ def parser() -> Parser:
     )
     generate.add_argument("--no-lift", action="store_true", help="make only the video and the report")
 
-    score.add_argument("clips", metavar="CLIP", nargs="+", help=clip)
-    score.add_argument("--json", action="store_true", help="print a list of clip, score, verdict and curve")
+    score.add_argument("clips", metavar="CLIP", nargs="+", help=f"{clip}; or a folder of such clips")
+    score.add_argument("--json", action="store_true", help="print a list in the order given, in place of the ranking")
+    ignored = "what to ignore, in white: an image, or a clip with a frame for each"
+    score.add_argument("--mask", type=Path, metavar="FILE", help=ignored)
+    score.add_argument("--out", type=Path, metavar="DIR", help="write the ranking, and each curve and error map, here")
+    score.add_argument("--overwrite", action="store_true", help="replace earlier results")
     lift.add_argument("clip", metavar="CLIP", type=Path, help=clip)
     ends = "the frames to lift, counted from 0: such as 0-28, 29-, or best, as score finds it (default: all)"
     lift.add_argument("--range", type=frame_range, default="0-", metavar="FIRST-LAST", help=ends)

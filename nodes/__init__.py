@@ -2,6 +2,7 @@
 
 from .base import Node
 from .check import CheckInstall
+from .clip_files import LoadClips
 from .condition import DynamicCfg, ImageToVideo, LoadLora
 from .fit import FitSplats
 from .fit_4d import Fit4D
@@ -34,6 +35,7 @@ NODE_CLASS_MAPPINGS: dict[str, type[Node]] = {
     "SteerXCameraMotionReward": CameraMotionReward,
     "SteerXCombineRewards": CombineRewards,
     "SteerXLoadFeatures": LoadFeatures,
+    "SteerXLoadClips": LoadClips,
     "SteerXScoreClips": ScoreClips,
     "SteerXBuiltinReconstructor": BuiltinReconstructorNode,
     "SteerXMVDUSt3RReconstructor": MvDust3r,

@@ -13,6 +13,7 @@ from .spans import SIDE, Span, follow_spans, grid_cells
 UNIT = SIDE / 4  # brings image points to order 1
 FEWEST_TRACKS = 12  # seven would fit any two views exactly
 STILL = 0.15  # a track that moves less than this stands still
+BACKGROUND = 1 / 3  # of the picture: if this much stands, what else moves is a subject and no parallax
 
 
 @dataclass(frozen=True)
@@ -55,15 +56,16 @@ def shows_travel(spans: Sequence[Span], fits: Sequence[RigidFit | None]) -> bool
 
 def _travels(span: Span, fit: RigidFit) -> bool:
     parallax, error, motion = (quantile(values, span.trust) for values in (fit.parallax, fit.error, span.motion))
-    stray = 0.1 + 1.5 * error + 0.015 * motion  # errors and drift leave this much under a camera that only turns
-    return parallax > stray and not _background_stands(span) and _has_evidence(span)
+    growth = abs(np.log(span.points[-1].var(0).sum() / span.points[0].var(0).sum())) / 2  # a corner drifts as it grows
+    stray = 0.1 + 1.5 * error + 0.015 * motion + growth  # this much is left under a camera that only turns and zooms
+    return parallax > stray and standing_share(span) < BACKGROUND and _has_evidence(span)
 
 
-def _background_stands(span: Span) -> bool:
-    """Whether a third of the picture stays put. A subject that crosses it would otherwise pass for parallax."""
+def standing_share(span: Span) -> float:
+    """The share of the tracked picture that stays put."""
     cells = grid_cells(span.points[0], span.size, 8, 8)
     trust, still = np.bincount(cells, span.trust), np.bincount(cells, span.trust * (span.motion < STILL))
-    return bool((still > trust / 2).sum() >= (trust > 0).sum() / 3)
+    return float((still > trust / 2).sum() / (trust > 0).sum())
 
 
 def _has_evidence(span: Span) -> bool:

@@ -16,7 +16,7 @@ from .tracking import find_corners, follow, small_greys
 SIDE, WINDOW, CORNERS = 160, 11, 120  # of the pictures that are compared
 FEWEST_CORNERS = 6  # with fewer, a picture is blank
 ALIKE, SAME = 0.8, 0.98  # correlations: of a patch or a picture that is found again, and of a repeated picture
-SAME_VIEW = 0.95  # and of the light and shade of one view, whatever becomes of its details
+SAME_VIEW = 0.85  # and of the light and shade of one view, whatever becomes of its details
 BROKEN = 0.3  # at a cut, less than this share of the corners is found, and less than this share of what is usual
 BRIEF = 4  # frames: no flash is longer, and a picture that is held longer is a shot of its own
 MATCH_SIDE, FEWEST_MATCHES, MATCHED = 400, 15, 0.04  # of the features that link frames too far apart to follow

@@ -19,6 +19,7 @@ from ...reconstruction.export.staging import staged
 from ...reconstruction.shelf import Shelf
 from .patcher import Managed
 from .standalone import Monitor, Standalone
+from .videos import video_of
 
 TICKS = 1000
 FIT_MEMORY = 8 * 2**30
@@ -88,6 +89,9 @@ class ComfyUI(Standalone):
             logging.getLogger(__name__).warning("SteerX: %s", error)
             return {}
         return {"images": [{"filename": name, "subfolder": "", "type": "temp"}]}
+
+    def video(self, source: Path | torch.Tensor) -> Any:
+        return video_of(source)
 
     def shelf(self) -> Shelf:
         folder_paths.add_model_folder_path("steerx", str(Path(folder_paths.models_dir, "steerx")))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Literal, get_args
 
 import torch
@@ -40,6 +41,8 @@ class CameraMotion:
                 raise SteerXError(f"Camera Motion's {name} is one of {', '.join(choices)}, not {value!r}.")
         if self.least is not None and not 0 < self.least < math.inf:
             raise SteerXError(f"Camera Motion's least amount must be over 0, not {self.least}.")
+        if self.reconstructor is None:  # only this needs pycolmap, whose lack should show before any sampling
+            import_module("pycolmap")
 
     def __call__(self, frames: Tensor, progress: Progress = silent) -> Score:
         check_clip(frames)
@@ -76,7 +79,7 @@ class CameraMotion:
     def _path(self, frames: Tensor, progress: Progress) -> tuple[list[int], Cameras, Tensor]:
         """Some frames, their cameras, and the scene's depth in the same unit."""
         if self.reconstructor is None:
-            from ...reconstruction.builtin.survey import survey_clip  # only this needs pycolmap
+            from ...reconstruction.builtin.survey import survey_clip
 
             return list(range(len(frames))), survey_clip(frames, progress).cameras, torch.ones(())
         indices = evenly(len(frames), max(VIEWS, len(frames) // 10))

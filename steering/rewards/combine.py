@@ -35,6 +35,7 @@ class Combine:
             verdict=next((score.verdict for score in wanted if score.verdict != "ok"), "ok"),
             error_map=_worst([score.error_map for score in wanted if score.error_map is not None]),
             curve=_summed(scores, len(frames)),
+            wants_travel=all(score.wants_travel for score in wanted),
         )
 
 

@@ -64,7 +64,8 @@ class Met3r(ABC):
         pictures = canvas.pictures(frames, indices, views.depth.device).permute(0, 2, 3, 1)
         comparison = self.compare(views, pictures, portion(progress, 0.6, 1))
         merit = sharpness_merit(pictures) + (subject_merit(pictures) if still else travel_merit(views, pictures))
-        return replace(graded(comparison, views, merit, indices, len(frames)), verdict="ok" if moves else "no_parallax")
+        score = graded(comparison, views, merit, indices, len(frames))
+        return replace(score, verdict="ok" if moves else "no_parallax", wants_travel=not still)
 
     def _features(self, pictures: Tensor, drawn: Tensor, progress: Progress) -> tuple[Tensor, Tensor]:
         """The maps [N, C, h, w] of the pictures and of their redrawn copies, from one use of the network."""

@@ -4,7 +4,7 @@ Lengths are in the working pixels of `spans`, and values in natural log units.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -12,11 +12,13 @@ import torch
 from torch import Tensor
 
 from ...reconstruction.errors import SteerXError
-from ...reconstruction.parallax import STILL, RigidFit, fit_rigid, shows_travel
-from ...reconstruction.progress import Progress, each, portion, silent
+from ...reconstruction.parallax import STILL, RigidFit
+from ...reconstruction.progress import Progress, portion, silent
 from ...reconstruction.projective import quantile
-from ...reconstruction.spans import LONGEST_SHARE, Span, follow_spans
+from ...reconstruction.shots import shots
+from ...reconstruction.spans import LONGEST_SHARE, Span, follow_trails
 from .error_map import error_map
+from .findings import Findings, usual_parallax
 from .score import Score
 
 NOISE = 0.12  # of the tracker: no error counts as smaller
@@ -26,6 +28,7 @@ AMPLE_PARALLAX = 10.0  # in one span; more than this adds little
 LOST_COST = 0.25  # of losing every track
 UNSEEN = {"moving": -2.0, "still": -6.0}  # the value of a span with nothing to follow: below that of any other
 SUBJECT_BONUS = 1.2
+CUT_COST = 4.0  # more than lies between an exact orbit and a frozen clip
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,17 @@ class Rigidity:
             raise SteerXError(f"The Rigidity reward's camera is 'moving' or 'still', not {self.camera!r}.")
 
     def __call__(self, frames: Tensor, progress: Progress = silent) -> Score:
-        spans = follow_spans(frames, portion(progress, 0, 0.8))
-        fits = [fit_rigid(span) for span in each(spans, portion(progress, 0.8, 1))]
-        values, errors = [], []
-        for span, fit in zip(spans, fits, strict=True):
+        findings = Findings.of(follow_trails(frames, portion(progress, 0, 0.8)), portion(progress, 0.8, 1))
+        score = self.graded(findings, len(frames))
+        if findings.may_cut and len(shots(frames, lambda _: progress(1))) > 1:
+            assert score.curve is not None
+            return replace(score, value=score.value - CUT_COST, verdict="cut", curve=score.curve - CUT_COST)
+        return score
+
+    def graded(self, findings: Findings, count: int) -> Score:
+        """The score of one shot of `count` frames."""
+        spans, values, errors = findings.spans, [], []
+        for span, fit in zip(spans, findings.fits, strict=True):
             if fit is None:
                 value, error = UNSEEN[self.camera], np.full_like(span.trust, np.inf)
             elif self.camera == "moving":
@@ -55,9 +65,10 @@ class Rigidity:
         middles = [(span.start + span.end) / 2 for span in spans]
         return Score(
             value=float(np.mean(values)) + bonus,
-            verdict="ok" if shows_travel(spans, fits) else "no_parallax",
-            error_map=error_map(spans, errors, len(frames)),
-            curve=torch.from_numpy(np.interp(range(len(frames)), middles, values)).float() + bonus,
+            verdict=findings.verdict,
+            error_map=error_map(spans, errors, count),
+            curve=torch.from_numpy(np.interp(range(count), middles, values)).float() + bonus,
+            wants_travel=self.camera == "moving",
         )
 
 
@@ -65,7 +76,7 @@ def _depth_over_error(span: Span, fit: RigidFit) -> float:
     """The span's parallax, and how many such spans the clip holds, set against its error."""
     # Neither average lets a minority of tracks, on a subject or an occlusion edge, take over.
     error = 1 / np.average(1 / (fit.error + NOISE), weights=span.trust)
-    parallax = np.average(np.minimum(fit.parallax, 3 * quantile(fit.parallax, span.trust)), weights=span.trust)
+    parallax = usual_parallax(span, fit)
     earned = parallax**3 / (parallax**2 + (2 * error) ** 2)  # error alone looks like twice as much parallax
     depth = earned / (1 + earned / AMPLE_PARALLAX) + 0.01
     return PARALLAX_POWER * math.log(depth) - PACE_POWER * math.log(span.share) - math.log(error)

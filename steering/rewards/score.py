@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...reconstruction.progress import Progress, silent
 
-Verdict = Literal["ok", "no_parallax", "too_dynamic"]
+Verdict = Literal["ok", "no_parallax", "cut", "too_dynamic", "low_texture"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Score:
     verdict: Verdict = "ok"
     error_map: Tensor | None = None  # [T, h, w], coarse, over the whole frame: 0 is sound and 1 is broken geometry
     curve: Tensor | None = None  # [T], how good each frame is, in the units of the value
+    wants_travel: bool = True  # False if a still camera was asked for, so that no_parallax is no fault
 
 
 class Reward(Protocol):
