@@ -33,7 +33,7 @@ def advice_in(path: Path) -> str:
 
 
 def page(node: Any, advice: str) -> str:
-    """The sockets are lists, because the panel is too narrow for a table."""
+    """Each socket is a paragraph, because the panel is too narrow for a table."""
     schema = node.INPUT_TYPES()
     inputs = [
         entry(name, facts(spec, group == "optional"), spec[1]["tooltip"])
@@ -42,12 +42,12 @@ def page(node: Any, advice: str) -> str:
     ]
     names = getattr(node, "RETURN_NAMES", node.RETURN_TYPES)
     outputs = [entry(*output) for output in zip(names, node.RETURN_TYPES, node.OUTPUT_TOOLTIPS, strict=True)]
-    parts = [node.DESCRIPTION, advice, INPUTS, "\n".join(inputs) or "None.", OUTPUTS, "\n".join(outputs) or "None."]
+    parts = [node.DESCRIPTION, advice, INPUTS, *(inputs or ["None."]), OUTPUTS, *(outputs or ["None."])]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def entry(name: str, about: str, tooltip: str) -> str:
-    return f"- **{name}** ({about}): " + re.sub(r"([*<\[~\\])", r"\\\1", tooltip)
+    return f"**{name}** *({about})*<br>" + re.sub(r"([*<\[~\\])", r"\\\1", tooltip)
 
 
 def facts(spec: Input, optional: bool) -> str:
@@ -57,7 +57,7 @@ def facts(spec: Input, optional: bool) -> str:
     if options.get("max", LARGEST_SHOWN) < LARGEST_SHOWN:
         words.append(f"{options['min']} to {options['max']}")
     if (default := options.get("default", "")) != "":
-        words.append(f"default `{str(default).lower() if isinstance(default, bool) else default}`")
+        words.append(f"default {str(default).lower() if isinstance(default, bool) else default}")
     elif optional:
         words.append("optional")
     return ", ".join(words)

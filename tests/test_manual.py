@@ -52,7 +52,7 @@ def test_every_node_has_a_fresh_help_page_with_advice():
     assert not stale, "run python -m comfyui_steerx.nodes.help_pages"
     assert {page.stem for page in HELP} == set(NODE_CLASS_MAPPINGS)
     for page in HELP:
-        assert re.fullmatch(r"### Using it\n\n.+### If it goes wrong\n\n- .+", advice_in(page), re.DOTALL), page.name
+        assert re.fullmatch(r"### Using it\n\n.+### If it goes wrong\n\n.+", advice_in(page), re.DOTALL), page.name
         assert not links(page), "ComfyUI's panel cannot follow a relative link"
 
 
@@ -63,7 +63,7 @@ def test_a_changed_schema_rewrites_its_page_and_keeps_the_advice(tmp_path, monke
     rate = ("FLOAT", {"tooltip": "Under <1>.", "default": 0.5, "min": 0, "max": 1})
     monkeypatch.setattr(node, "INPUT_TYPES", lambda: {"optional": {"rate": rate}})
     monkeypatch.setattr(node, "DESCRIPTION", "Fits.")
-    inputs = "### Inputs\n\n- **rate** (FLOAT, 0 to 1, default `0.5`): Under \\<1>.\n\n### Outputs"
+    inputs = "### Inputs\n\n**rate** *(FLOAT, 0 to 1, default 0.5)*<br>Under \\<1>.\n\n### Outputs"
     assert fresh_pages(tmp_path)[page].startswith(f"Fits.\n\n{advice_in(page)}\n\n{inputs}")
 
 
