@@ -81,7 +81,7 @@ def splat_views(
             partial(_sheet, images[frame], cameras[frame], settled[index], doubtful[index], *size)
             for index, frame in enumerate(frames)
         ]
-        discs = _covering(sheets[: len(keys)], sheets[len(keys) :], portion(progress, start, (start + 2) / 3))
+        discs = _covering(sheets[: len(keys)], sheets[len(keys) :], most, portion(progress, start, (start + 2) / 3))
         if len(discs) <= most:
             progress(1)
             return _gaussians(discs)
@@ -99,12 +99,17 @@ def joined(*parts: Gaussians) -> Gaussians:
 
 
 def _covering(
-    sheets: Sequence[Callable[[], Sheet]], fillers: Sequence[Callable[[], Sheet]], progress: Progress
+    sheets: Sequence[Callable[[], Sheet]], fillers: Sequence[Callable[[], Sheet]], most: int, progress: Progress
 ) -> Discs:
-    """The sound discs that each view adds to those before it, and then any wherever it or a filler has a hole."""
+    """The sound discs that each view adds to those before it, and then any wherever it or a filler has a hole.
+
+    If the first are over `most` already, the holes are not worth filling.
+    """
     discs = Discs(torch.empty(0, 3), torch.empty(0, 2, 3), torch.empty(0, 3))
     for make in each(sheets, portion(progress, 0, 0.5)):
         discs = _merged(discs, make())
+    if len(discs) > most:
+        return discs
     for make in each([*sheets, *fillers], portion(progress, 0.5, 1)):
         view = make()
         seen = _project(discs, view.camera)

@@ -9,10 +9,10 @@ from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 
 from ..holes import filled
+from ..maps import resized
 from ..scene import Actors, Scene
 from ..splatting import joined, splat_surface
 from ..tracking import fitted_size
-from .masks import resized
 
 MOST_SUBJECTS = 16
 LONGEST = 512  # the side of the picture whose pixels become splats
@@ -30,10 +30,9 @@ def cut_out(scene: Scene, subjects: np.ndarray) -> Actors:
     size = fitted_size(2 * cameras.width, 2 * cameras.height, LONGEST)
     parts = []
     for label in labels:
-        mask = subjects[frame] == label
-        depth = resized(filled(scene.depth[frame], torch.from_numpy(~mask))[None].numpy(), *size)[0]
-        wanted = torch.from_numpy(resized(mask[None], *size)[0])
-        parts.append(splat_surface(scene.images[frame], cameras[frame], torch.from_numpy(depth), wanted))
+        mask = torch.from_numpy(subjects[frame] == label)
+        depth, wanted = (resized(values, size[::-1]) for values in (filled(scene.depth[frame], ~mask), mask))
+        parts.append(splat_surface(scene.images[frame], cameras[frame], depth, wanted))
 
     widths = [float((part.means.amax(0) - part.means.amin(0)).norm()) if len(part) else 0.0 for part in parts]
     paths = torch.stack([_path(scene, subjects == n, w) for n, w in zip(labels, widths, strict=True)], 1)  # [T, B, 3]

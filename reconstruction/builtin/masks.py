@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import pairwise
 
 import cv2
 import numpy as np
+import torch
 from scipy import ndimage
 
 from ..frames import evenly
 from ..masked import MARGIN
 from ..progress import Progress, each, portion
-from .signs import SQUARE, Signs, count_clashes, largest_channel, read_signs
+from ..repeats import distinct
+from .signs import SQUARE, STEPS, Signs, count_clashes, largest_channel, read_signs
 from .stereo import View
+from .thinning import masks_between
 
 SAMPLES = 6  # frames that are searched before all are
 LEAST_PROOF = 4e-4  # the share of a frame that must plainly move
@@ -28,33 +31,28 @@ SUNKEN = 0.2  # of the nearness above and below it, under which a region may be 
 
 def find_masks(views: Sequence[View], nearness: np.ndarray, progress: Progress) -> np.ndarray:
     """What moves [T, h, w] in views whose still scene has nearness [T, h, w]."""
-    fresh = _fresh(views)
-    shown, nothing = [view for view, new in zip(views, fresh, strict=True) if new], np.zeros(nearness.shape, bool)
-    if len(shown) < 3:
+    pictures, nothing = np.stack([view.image for view in views]), np.zeros(nearness.shape, bool)
+    fresh = distinct(torch.from_numpy(pictures))
+    if len(fresh) < 3:
         return nothing
-    images = np.stack([view.image for view in shown])
-    nearness = nearness[fresh]
+    rows = evenly(len(fresh), 1 + math.ceil((len(fresh) - 1) / max(1, round(len(fresh) / STEPS))))
+    searched = [fresh[row] for row in rows]
+    shown, images, nearness = [views[frame] for frame in searched], pictures[searched], nearness[searched]
     around = _around_followed(images, nearness)
     signs = cache(partial(read_signs, shown, np.where(nearness < around / 2, around, nearness), around / 2))
     samples = each(evenly(len(shown), SAMPLES + 2)[1:-1], portion(progress, 0, 0.1))
     if not any(_blobs(signs(frame)).mean() > LEAST_PROOF for frame in samples):
         return nothing
     every = [signs(frame) for frame in each(range(len(shown)), portion(progress, 0.1, 0.8))]
-    return _segmented(images, every, portion(progress, 0.8, 1))[fresh.cumsum() - 1]
+    masks = _segmented(images, every, portion(progress, 0.8, 0.9))
+    masks = masks_between(list(pictures[fresh]), rows, masks, portion(progress, 0.9, 1))
+    return masks[np.searchsorted(fresh, range(len(views)), "right") - 1]
 
 
 def widened(masks: np.ndarray) -> np.ndarray:
     """Masks [T, h, w] with the rim into which a subject's colour bleeds."""
     side = 1 + 2 * max(1, round(MARGIN * max(masks.shape[1:])))
     return np.stack([cv2.dilate(mask.view(np.uint8), np.ones((side, side), np.uint8)) > 0 for mask in masks])
-
-
-def resized(maps: np.ndarray, width: int, height: int) -> np.ndarray:
-    """Masks or float maps [T, h, w] at another size."""
-    if maps.shape[1:] == (height, width):
-        return maps
-    smooth = np.stack([cv2.resize(values.astype(np.float32), (width, height)) for values in maps])
-    return smooth > 0.5 if maps.dtype == bool else smooth
 
 
 def _blobs(signs: Signs) -> np.ndarray:
@@ -76,12 +74,6 @@ def _around_followed(images: np.ndarray, nearness: np.ndarray) -> np.ndarray:
     if len(columns) < 0.003 * usual.size or np.ptp(np.quantile(columns, [0.02, 0.98])) > 0.7 * usual.shape[1]:
         return np.zeros_like(usual)
     return around * cv2.dilate(sunken.view(np.uint8), np.ones((15, 15), np.uint8))
-
-
-def _fresh(views: Sequence[View]) -> np.ndarray:
-    """Which views [T] do not repeat the one before."""
-    changes = np.array([cv2.norm(a.image, b.image) for a, b in pairwise(views)])
-    return np.r_[True, changes > 0.15 * np.quantile(changes, 0.8)]
 
 
 def _segmented(images: np.ndarray, signs: list[Signs], progress: Progress) -> np.ndarray:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..errors import SteerXError
 from ..frames import as_bytes
+from ..maps import resized
 from ..masked import ALL_MOVING, given_masks, still_splats
 from ..parallax import camera_travels
 from ..progress import Progress, portion, silent
@@ -24,7 +25,7 @@ from ..upright import stand_upright
 from .cutouts import cut_out
 from .depth import Depths, carry_depths, guess_depths, measure_depths
 from .likeness import check_likeness
-from .masks import find_masks, resized, trim_masks, widened
+from .masks import find_masks, trim_masks, widened
 from .stereo import View, views_of
 from .subjects import GUESSED, find_subjects, subject_depth
 from .survey import SMALLEST_SIDE, Survey, check_frames, survey_clip, survey_tracks, track_clip
@@ -45,7 +46,7 @@ class Still:
         """The views and their nearness [T, h, w], at the size at which motion is looked for."""
         fits = max(self.depths.depth.shape[1:]) == min(MASK_SIZE, max(frames.shape[1:3]))
         views = self.views if fits else views_of(frames, self.survey.cameras, MASK_SIZE)
-        return views, resized(1 / self.depths.depth, *views[0].image.shape[1::-1])
+        return views, _resized(1 / self.depths.depth, views[0].image.shape[:2])
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,6 @@ class BuiltinReconstructor:
 
     def _separated(self, images: Tensor, moving: np.ndarray, progress: Progress) -> tuple[Still, np.ndarray]:
         """The still scene and the masks [T, h, w]. What moves spoils the first measurement, so there is a second."""
-        size = moving.shape[:0:-1]
         may_travel = camera_travels(images, portion(progress, 0, 0.04))
         tracks = track_clip(images, portion(progress, 0.04, 0.2))
 
@@ -118,8 +118,9 @@ class BuiltinReconstructor:
         found = find_masks(*still.for_masks(images), portion(progress, 0.86, 0.92))
         if not found.any():
             return still, moving
-        still = measured(moving | resized(found, *size), portion(progress, 0.92, 0.98))
-        return still, moving | resized(trim_masks(*still.for_masks(images), found, portion(progress, 0.98, 1)), *size)
+        still = measured(moving | _resized(found, moving.shape[1:]), portion(progress, 0.92, 0.98))
+        found = trim_masks(*still.for_masks(images), found, portion(progress, 0.98, 1))
+        return still, moving | _resized(found, moving.shape[1:])
 
     def _completed(
         self, images: Tensor, chosen: list[int], still: Still, masks: np.ndarray, progress: Progress
@@ -143,6 +144,10 @@ class BuiltinReconstructor:
         if moving is not None and moving.any():
             views = [replace(view, moving=mask) for view, mask in zip(views, widened(moving), strict=True)]
         return Still(survey, views, measure_depths(views, survey, progress) if survey.travels else guess_depths(views))
+
+
+def _resized(maps: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    return resized(torch.from_numpy(maps), shape).numpy()
 
 
 def _some(frames: Tensor, chosen: list[int]) -> Tensor:
