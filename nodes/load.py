@@ -6,7 +6,8 @@ import torch
 
 from ..reconstruction import shelf
 from ..reconstruction.errors import SteerXError
-from ..steering.models.loading import load_model, locate
+from ..steering.models.loading import load_model
+from ..steering.models.locating import locate
 from ..steering.models.video_model import LONGEST_SIDE, MOST_FRAMES, VideoModel
 from . import host
 from .base import FEATURES, Inputs, Node, RunsFirst, choice, integer, socket

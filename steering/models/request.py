@@ -8,7 +8,8 @@ import torch
 from ...reconstruction.clips import read_image
 from ...reconstruction.errors import SteerXError
 from .flow_view import FlowView
-from .loading import load_model, locate
+from .loading import load_model
+from .locating import locate
 from .lora import load_lora
 from .sampling import SchedulerHost
 from .tiny_decoder import load_tiny_decoder

@@ -8,7 +8,8 @@ from safetensors.torch import load_file, save_file
 from torch.torch_version import TorchVersion
 
 from comfyui_steerx.reconstruction.errors import SteerXError
-from comfyui_steerx.steering.models.loading import ROOMS, load_model, locate
+from comfyui_steerx.steering.models.loading import ROOMS, load_model
+from comfyui_steerx.steering.models.locating import locate
 from comfyui_steerx.steering.models.video_model import Defaults, Dtypes
 
 WEIGHTS = "transformer/diffusion_pytorch_model.safetensors"
