@@ -22,6 +22,7 @@ from .measures import psnr, relative_error
 
 CPU = torch.device("cpu")
 NEAR_VIEW = 2  # a frame that sees the first one's surfaces from a few degrees away
+SHRUNK = 0.3  # splats this small hardly paint over their neighbours, so a picture that is a pixel off shows
 SPARSE, SWOLLEN = 41, 5  # every so many splats, so many times as large: they overlap, and none lie at one depth
 
 
@@ -35,7 +36,8 @@ def arithmetic(device: torch.device, dtype: torch.dtype, progress: Progress) -> 
     dice = torch.Generator().manual_seed(0)
     given = torch.randn(2, 3, 96, 96, generator=dice), torch.randn(64, 3, 8, 8, generator=dice)
     error = relative_error(tokens(*(x.to(device, dtype) for x in given)), tokens(*(x.double() for x in given)))
-    yield Measured(f"error of attention in {str(dtype).removeprefix('torch.')}", error, most=0.02)
+    name = f"error of attention in {str(dtype).removeprefix('torch.')}"
+    yield Measured(name, error, most=0.02, confirmed=device == CPU)
 
 
 def video(clip: TracedClip, progress: Progress) -> Iterator[Finding]:
@@ -50,10 +52,12 @@ def video(clip: TracedClip, progress: Progress) -> Iterator[Finding]:
 
 def renderer(clip: TracedClip, device: torch.device, progress: Progress) -> Iterator[Finding]:
     """The first frame's true surface, drawn from another camera, against what the ray tracer sees from there."""
-    drawn = render(true_splats(clip).to(device), clip.cameras[NEAR_VIEW], progress)
-    shown = drawn.alpha[0] > 0.9
+    splats = true_splats(clip)
+    drawn = render(replace(splats, scales=SHRUNK * splats.scales).to(device), clip.cameras[NEAR_VIEW], progress)
+    shown = drawn.alpha[0] > 0.5
+    colours = drawn.colour[0][shown] / drawn.alpha[0][shown, None]
     yield Measured("share of a new view that is drawn", float(shown.float().mean()), least=0.8)
-    yield Measured("PSNR there, dB", psnr(drawn.colour[0][shown], clip.frames[NEAR_VIEW][shown]), least=26)
+    yield Measured("PSNR there, dB", psnr(colours, clip.frames[NEAR_VIEW][shown]), least=30)
     misses = (drawn.depth[0] / clip.depth[NEAR_VIEW] - 1).abs()
     yield Measured("median depth error", float(misses.median()), most=0.02)
 

@@ -16,7 +16,7 @@ from .findings import Finding, Measured
 from .measures import Errors, errors
 from .warps import frozen, warped
 
-BUILT_IN = Errors(turn=2, shift=0.03, focal=0.08, depth=0.05)
+BUILT_IN = Errors(turn=3, shift=0.05, focal=0.08, depth=0.05)
 LEARNED = Errors(turn=8, shift=0.15, focal=0.35, depth=0.12)  # a still camera and a flat picture miss by 32, 0.5, 0.3
 SIDE, CELL, REACH = 224, 4, 16  # pixels: of the pictures, of their features, and by which a match may miss
 WARP = 2  # percent

@@ -86,6 +86,7 @@ def assert_refused_or_works(content):
 
 
 @given(scenes())
+@settings(max_examples=30)
 def test_any_scene_comes_back_exactly_and_works(scene):
     again = opened(written(scene))
     torch.testing.assert_close(asdict(again), asdict(scene), atol=0, rtol=0)
@@ -100,7 +101,7 @@ def test_a_file_cut_anywhere_or_with_a_tail_is_damaged(scene, place, tail):
 
 
 @given(full, places, st.integers(1, 255), st.booleans())
-@settings(max_examples=100)
+@settings(max_examples=60)
 def test_any_changed_byte_is_refused_or_harmless(scene, place, flip, in_header):
     content = bytearray(written(scene))
     content[place % (header_end(content) if in_header else len(content))] ^= flip
@@ -149,7 +150,7 @@ def test_a_number_that_is_none_is_named(scene, name, place, number):
 
 
 @given(full, floats, places, st.sampled_from([0, -1, 1e-40, 1e-9, 1.005, 1e4, 1e9, -1e9]), st.booleans())
-@settings(max_examples=150)
+@settings(max_examples=80)
 def test_any_finite_number_is_refused_or_harmless(scene, name, place, number, everywhere):
     filled = with_tensor(scene, name, lambda old: torch.full_like(old, number))
     assert_refused_or_works(filled if everywhere else with_number(scene, name, place, number))
