@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad, smooth_l1_loss
 from torch.utils.flop_counter import FlopCounterMode
 
+from ..checks.measures import errors
 from ..demo.tracer import TracedClip, traced_clip
 from ..reconstruction.learned.alignment import Matches, PairSamples
 from ..reconstruction.learned.flow import Pair, look_up, pixel_centres, within
@@ -30,7 +31,7 @@ from ..reconstruction.networks.monst3r import Monst3r, Monst3rConfig
 from ..reconstruction.placement import OnDevice
 from ..reconstruction.progress import silent
 from ..reconstruction.scene import Views
-from .traced import bent, errors, traced_monst3r
+from .traced import bent, traced_monst3r
 
 DENSE_GAPS = (1, 5, 9, 13)
 STEPS, FLOW_FROM = 300, 30

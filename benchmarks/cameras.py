@@ -14,12 +14,12 @@ import pycolmap
 import torch
 from torch import Tensor
 
+from ..checks.measures import path_error
 from ..demo.tracer import traced_clip
 from ..reconstruction.builtin import BuiltinReconstructor
 from ..reconstruction.builtin.survey import survey_clip
 from ..reconstruction.clips import read_clip, read_image
 from ..reconstruction.masked import given_masks
-from ..reconstruction.paths import path_error
 from ..reconstruction.scene import Scene
 
 SETS = {"redkitchen": 49, "fox": 23}  # and how many of their first frames are one smooth shot

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ..checks import measures
 from ..reconstruction.cameras import Cameras
 from ..reconstruction.fit.loop import learning, optimise, owned
 from ..reconstruction.fit.losses import colour_loss
@@ -80,4 +81,4 @@ def blended(clip: Split) -> Tensor:
 
 def psnr(colour: Tensor, truth: Tensor) -> float:
     """The mean over frames [T, H, W, 3], from 0 to 1, of each one's PSNR over all its pixels."""
-    return float(-10 * (colour - truth).square().mean((1, 2, 3)).clamp_min(1e-10).log10().mean())
+    return sum(map(measures.psnr, colour, truth)) / len(colour)

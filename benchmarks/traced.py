@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from ..demo.tracer import TracedClip
-from ..reconstruction.cameras import Cameras
 from ..reconstruction.learned import Monst3rReconstructor, MvDust3rReconstructor
 from ..reconstruction.learned.canvas import Canvas
 from ..reconstruction.networks.croco import PATCH
@@ -131,25 +130,3 @@ class TracedMonst3r(TracedNetwork):
 
 def _thumbnails(images: Tensor) -> Tensor:
     return adaptive_avg_pool2d(images, THUMBNAIL).flatten(1)
-
-
-@dataclass(frozen=True)
-class Errors:
-    """Of views against a clip's truth, from its first camera and after the one best scale."""
-
-    turn: float  # the worst camera's, in degrees
-    shift: float  # the worst camera's, as a share of the median depth
-    focal: float  # as a share
-    depth: float  # the median share
-
-
-def errors(cameras: Cameras, depth: Tensor, clip: TracedClip, wanted: slice | list[int] = slice(None)) -> Errors:
-    truth, true = clip.cameras[wanted], interpolate(clip.depth[wanted, None], depth.shape[1:], mode="nearest-exact")
-    ratios = true[:, 0] / depth
-    found, real = (views.world_to_camera[0] @ views.camera_to_world for views in (cameras, truth))
-    return Errors(
-        turn=float(roma.rotmat_geodesic_distance(found[:, :3, :3], real[:, :3, :3]).max().rad2deg()),
-        shift=float((ratios.median() * found[:, :3, 3] - real[:, :3, 3]).norm(dim=1).max() / true.median()),
-        focal=float((cameras.intrinsics / truth.intrinsics).diagonal(dim1=1, dim2=2).sub(1).abs().max()),
-        depth=float((ratios / ratios.median() - 1).abs().median()),
-    )

@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 
+from comfyui_steerx.checks.measures import psnr
 from comfyui_steerx.cli import main
 from comfyui_steerx.demo.tracer import traced_clip
 from comfyui_steerx.reconstruction.clips import read_clip
@@ -23,10 +24,6 @@ def steerx(*words):
 
 def names(folder):
     return {path.name for path in folder.iterdir()}
-
-
-def psnr(a, b):
-    return -10 * ((a.float() - b.float()) / 255).square().mean().log10()
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import interpolate, pad
 
-from comfyui_steerx.benchmarks.traced import errors
+from comfyui_steerx.checks.measures import errors
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.frames import evenly
 from comfyui_steerx.reconstruction.learned import DepthAnythingReconstructor

@@ -8,7 +8,8 @@ from torch.utils._pytree import tree_leaves
 
 from comfyui_steerx.benchmarks.alignment import SIZE, all_ways
 from comfyui_steerx.benchmarks.synthetic import synthetic
-from comfyui_steerx.benchmarks.traced import Errors, errors, traced_monst3r
+from comfyui_steerx.benchmarks.traced import traced_monst3r
+from comfyui_steerx.checks.measures import Errors, errors
 from comfyui_steerx.demo.tracer import TracedClip
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.learned import DisFlow, Monst3rReconstructor

@@ -5,7 +5,8 @@ import roma
 import torch
 
 from comfyui_steerx.benchmarks.synthetic import synthetic
-from comfyui_steerx.benchmarks.traced import errors, traced_mvdust3r
+from comfyui_steerx.benchmarks.traced import traced_mvdust3r
+from comfyui_steerx.checks.measures import errors
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.frames import evenly
 from comfyui_steerx.reconstruction.learned import MvDust3rReconstructor, between

@@ -8,6 +8,7 @@ from scipy.stats import spearmanr
 
 from comfyui_steerx.benchmarks import shortcuts, stages
 from comfyui_steerx.benchmarks.judge import rule
+from comfyui_steerx.checks.warps import frozen, warped
 from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor
 from comfyui_steerx.reconstruction.frames import as_bytes
 from comfyui_steerx.reconstruction.networks.dino import DinoConfig
@@ -19,7 +20,6 @@ from comfyui_steerx.steering.models.request import Request, make_host
 from comfyui_steerx.steering.rewards.grading import LOWEST
 from comfyui_steerx.steering.rewards.met3r import DynMet3r, GsMet3r
 from comfyui_steerx.steering.steer import Steering, steer
-from comfyui_steerx.tests.clips import frozen, warped
 
 SEED = 1000
 

@@ -10,6 +10,7 @@ import torch
 from torch.nn.functional import avg_pool2d, interpolate
 
 from comfyui_steerx.benchmarks.traced import bent, traced_monst3r, traced_mvdust3r
+from comfyui_steerx.checks.warps import frozen, warped
 from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.frames import as_bytes
@@ -19,7 +20,7 @@ from comfyui_steerx.steering.rewards.carried import carry_pictures
 from comfyui_steerx.steering.rewards.grading import LOWEST
 from comfyui_steerx.steering.rewards.held_out import render_held_out
 from comfyui_steerx.steering.rewards.met3r import DynMet3r, GsMet3r
-from comfyui_steerx.tests.clips import each_frame, frozen, noise, warped
+from comfyui_steerx.tests.clips import each_frame, noise
 
 both = pytest.mark.parametrize("kind", [GsMet3r, DynMet3r])
 

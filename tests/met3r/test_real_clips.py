@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from comfyui_steerx.benchmarks.shortcuts import Remembered
+from comfyui_steerx.checks.warps import warped
 from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor
 from comfyui_steerx.reconstruction.frames import evenly
 from comfyui_steerx.reconstruction.tracking import small_frames
 from comfyui_steerx.steering.rewards.met3r import DynMet3r, GsMet3r
-from comfyui_steerx.tests.clips import warped
 
 LOOKS_LIKE_DEPTH = pytest.mark.xfail(strict=True, reason="a warp along the epipolar lines passes for parallax")
 

@@ -9,13 +9,13 @@ import torch
 from torch.nn.functional import affine_grid, grid_sample
 
 from comfyui_steerx.benchmarks.cameras import load_shot
+from comfyui_steerx.checks.measures import path_error, psnr
 from comfyui_steerx.demo.tracer import traced_clip
 from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor
 from comfyui_steerx.reconstruction.builtin.survey import survey_clip
 from comfyui_steerx.reconstruction.clips import read_clip
 from comfyui_steerx.reconstruction.errors import NoParallaxError, SteerXError, TooDynamicError
 from comfyui_steerx.reconstruction.frames import as_bytes
-from comfyui_steerx.reconstruction.paths import path_error
 from comfyui_steerx.reconstruction.render import render
 
 MOVES = ["orbit", "slide", "forward"]
@@ -31,10 +31,6 @@ def lifted(move):
 def depth_errors(depth, truth):
     ratio = depth / truth
     return (ratio / ratio.median() - 1).abs()
-
-
-def psnr(image, truth):
-    return -10 * (image - truth).square().mean().log10()
 
 
 @pytest.mark.parametrize(("name", "count", "target"), [("redkitchen", 49, 0.013), ("fox", 23, 0.002)])

@@ -4,6 +4,7 @@ import pytest
 import torch
 from PIL import Image
 
+from comfyui_steerx.checks.measures import psnr
 from comfyui_steerx.demo.tracer import traced_clip
 from comfyui_steerx.reconstruction.clips import read_clip
 from comfyui_steerx.reconstruction.errors import SteerXError
@@ -14,10 +15,6 @@ from comfyui_steerx.reconstruction.frames import as_bytes
 @pytest.fixture(scope="module")
 def frames():
     return as_bytes(traced_clip("orbit", 1, frames=12).frames)
-
-
-def psnr(a, b):
-    return -10 * ((a.float() - b.float()) / 255).square().mean().log10()
 
 
 @pytest.mark.parametrize(("width", "height"), [(192, 128), (191, 127)])

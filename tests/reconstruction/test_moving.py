@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from comfyui_steerx.benchmarks.cameras import bmx_overlap, overlap
+from comfyui_steerx.checks.measures import path_error
 from comfyui_steerx.demo.tracer import traced_clip
 from comfyui_steerx.nodes.reconstruct import Reconstruct
 from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor
@@ -15,7 +16,6 @@ from comfyui_steerx.reconstruction.caveats import TINT, caveats, notice
 from comfyui_steerx.reconstruction.clips import read_clip
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.learned import MvDust3rReconstructor
-from comfyui_steerx.reconstruction.paths import path_error
 from comfyui_steerx.reconstruction.render import render
 from comfyui_steerx.reconstruction.skinning import at, posed
 

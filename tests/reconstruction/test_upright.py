@@ -6,8 +6,8 @@ import pytest
 import roma
 import torch
 
+from comfyui_steerx.checks.measures import path_error
 from comfyui_steerx.demo.tracer import traced_clip
-from comfyui_steerx.reconstruction.paths import path_error
 from comfyui_steerx.reconstruction.upright import gravity, stand_upright
 
 ROTATION = roma.rotvec_to_rotmat(torch.tensor([0.7, -2.0, 1.1]))

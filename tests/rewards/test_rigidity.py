@@ -5,11 +5,12 @@ import torch
 import torch.nn.functional as F
 
 from comfyui_steerx.benchmarks.rigidity import FIRST_SEED, Rooms, auc
+from comfyui_steerx.checks.warps import frozen, warped
 from comfyui_steerx.demo.tracer import traced_clip
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.parallax import camera_travels
 from comfyui_steerx.steering.rewards.rigidity import Rigidity
-from comfyui_steerx.tests.clips import each_frame, frozen, noise, traced, warped
+from comfyui_steerx.tests.clips import each_frame, noise, traced
 
 
 def moving(frames):
