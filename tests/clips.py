@@ -1,4 +1,4 @@
-"""Clips for the rewards' tests, and ways to spoil them."""
+"""Clips for the rewards' tests."""
 
 from functools import cache
 

@@ -23,7 +23,7 @@ def test_a_video_comes_back_with_its_size_rate_and_colours(frames, tmp_path, wid
     write_video(frames, width, height, 29.97, path)
     clip = read_clip(path)
     luma = torch.tensor([0.2126, 0.7152, 0.0722])
-    assert clip.fps == pytest.approx(29.97) and psnr(clip.frames.float() @ luma, frames.float() @ luma) > 45
+    assert clip.fps == pytest.approx(29.97) and psnr(clip.frames / 255 @ luma, frames / 255 @ luma) > 45
     assert psnr(clip.frames, frames) > 36  # 4:2:0 halves the resolution of the colours, and these have hard edges
     assert (clip.frames.float() - frames).mean((0, 1, 2)).abs().max() < 0.5
 
