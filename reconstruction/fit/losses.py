@@ -16,7 +16,8 @@ def colour_loss(drawn: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
 
 def similarity(first: Tensor, second: Tensor) -> Tensor:
     """SSIM of images [H, W, 3], over flat windows, which cost a fraction of Gaussian ones."""
-    moments = torch.cat([first, second, first * first + second * second, first * second], 2).permute(2, 0, 1)
+    first, second = (image.permute(2, 0, 1).contiguous() for image in (first, second))
+    moments = torch.cat([first, second, first * first + second * second, first * second])
     pooled = avg_pool2d(avg_pool2d(moments[None], WINDOW, ceil_mode=True), 2, 1, ceil_mode=True)
     a, b, squares, product = pooled[0].chunk(4)
     both, each = a * b, a * a + b * b

@@ -74,15 +74,17 @@ def _shade(stage: Stage, progress: Progress) -> tuple[Tensor, Tensor]:
 
     Each frame is first divided by the drawn background, which leaves no texture for the comparison to misalign.
     """
-    known = 1 - max_pool2d(stage.moving.float(), 5, 1, 2)
-    light = (stage.images.mean(3) + 0.02) / (stage.backdrop.mean(3) + 0.02)
-    light = torch.stack([torch.from_numpy(cv2.medianBlur(ratio.numpy(), 5)) for ratio in light])
-    light = avg_pool2d(light * known, 5, 1, 2) / avg_pool2d(known, 5, 1, 2).clamp_min(1e-3)
-    light = known * light / light.flatten(1).median(1).values.clamp_min(0.1)[:, None, None]
-    witnesses, shades = evenly(len(stage), WITNESSES), []
-    for frame in each(range(len(stage)), progress):
+    known, light, shade = (torch.empty_like(stage.depth) for _ in range(3))
+    for frame in each(range(len(stage)), portion(progress, 0, 0.3)):
+        known[frame] = clear = 1 - max_pool2d(stage.moving[frame, None].float(), 5, 1, 2)
+        ratio = (stage.images[frame].mean(2) + 0.02) / (stage.backdrop[frame].mean(2) + 0.02)
+        ratio = torch.from_numpy(cv2.medianBlur(ratio.numpy(), 5))
+        ratio = avg_pool2d(ratio * clear, 5, 1, 2) / avg_pool2d(clear, 5, 1, 2).clamp_min(1e-3)
+        light[frame] = clear * ratio / ratio.median().clamp_min(0.1)
+    witnesses = evenly(len(stage), WITNESSES)
+    for frame in each(range(len(stage)), portion(progress, 0.3, 1)):
         points = stage.cameras[frame].unproject(stage.backdrop_depth[frame, None]).view(-1, 3)
         pixels = stage.cameras[witnesses].project(points)[0].view(len(witnesses), *known.shape[1:], 2)
         others = look_up(light[witnesses, None], pixels)[:, 0] * within(pixels, *known.shape[:0:-1])
-        shades.append(known[frame] * (1 - light[frame] / others.amax(0).clamp_min(1)).clamp(0, 0.9))
-    return torch.stack(shades), known
+        shade[frame] = known[frame] * (1 - light[frame] / others.amax(0).clamp_min(1)).clamp(0, 0.9)
+    return shade, known
