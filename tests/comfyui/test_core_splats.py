@@ -8,7 +8,7 @@ import torch
 from comfyui_steerx.reconstruction.export.folder import write_folder
 from comfyui_steerx.reconstruction.frames import as_bytes
 from comfyui_steerx.reconstruction.scene import Scene
-from comfyui_steerx.reconstruction.splatting import splat_surface
+from comfyui_steerx.reconstruction.splatting import joined, splat_surface
 from comfyui_steerx.tests.puppet import BLUE, GREEN, RED, cameras
 
 STROKES = {
@@ -19,12 +19,12 @@ STROKES = {
 
 
 def letter_f():
-    """Seen by a camera that is turned, tilted and rolled."""
+    """Seen by a camera that is turned, tilted and rolled. It has two coats, since one lets some black through."""
     picture, camera, depth = torch.full((64, 96, 3), 0.6), cameras()[0], torch.full((1, 64, 96), 3.0)
     for colour, stroke in STROKES.items():
         picture[stroke] = torch.tensor(colour)
     splats = splat_surface(as_bytes(picture), camera, depth[0], depth[0] > 0)
-    return Scene(as_bytes(picture)[None], camera, depth, torch.ones_like(depth), splats)
+    return Scene(as_bytes(picture)[None], camera, depth, torch.ones_like(depth), joined(splats, splats))
 
 
 @pytest.mark.parametrize("source", ["socket", "scene.ply", "scene.splat"])
@@ -36,8 +36,7 @@ def test_a_coloured_letter_f_looks_the_same_in_cores_renderer(comfy, comfyui_pat
     if source != "socket":
         write_folder(scene, tmp_path, formats=["splat"])
         splat = core.File3DToSplat.execute(core.Types.File3D(str(tmp_path / source)))[0]
-    image, alpha = core.RenderSplat.execute(splat, 96, 96, 1, 1.0, 1.0, 0.0, 0.0, "#000000", "color", camera).args
-    shown = (image / alpha[..., None])[0, 16:80]  # one layer of splats lets a little of the black through
+    shown = core.RenderSplat.execute(splat, 96, 96, 1, 1.0, 1.0, 0.0, 0.0, "#000000", "color", camera)[0][0, 16:80]
     for colour, stroke in STROKES.items():
         assert (shown[stroke][2:-2, 2:-2] - torch.tensor(colour)).abs().max() < 0.02
     assert (shown - scene.images[0] / 255)[2:-2, 2:-2].abs().mean() < 0.02
