@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from tqdm import tqdm
 
-from ..reconstruction.errors import SteerXError, explained
+from ..reconstruction.errors import SteerXError
 from ..reconstruction.progress import Progress
 
 
@@ -40,6 +40,3 @@ def quiet_libraries() -> None:
     os.environ.setdefault("DIFFUSERS_VERBOSITY", "critical")
     logging.set_verbosity_error()
     logging.disable_progress_bar()
-
-
-about = explained  # leads into a message from code that saw only the frames

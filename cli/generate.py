@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from contextlib import suppress
 from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,8 @@ from ..reconstruction.export.folder import is_scene_file
 from ..reconstruction.export.pictures import write_video
 from ..reconstruction.export.staging import staged
 from ..reconstruction.limits import check_made_size
+from ..steering.assessment import camera_movement
+from ..steering.assessment.movement import Movement
 from ..steering.chart import chart
 from ..steering.judge import Judge
 from ..steering.models.request import Request, make_host
@@ -42,14 +45,25 @@ def generate(arguments: Namespace) -> None:
         explained(f"the video is in {arguments.out}, but there is no report"),
         staged(arguments.out, is_report) as stage,
     ):
-        (stage / REPORT).write_text(json.dumps(asked | report.as_json(), indent=1, default=str))
+        movement = movement_in(frames)
+        facts = asked | report.as_json() | {"movement": movement and movement.as_json()}
+        (stage / REPORT).write_text(json.dumps(facts, indent=1, default=str))
         chart(report).save(stage / CHART)
     print(report.summary)
+    if movement:
+        print(f"The camera {movement}.")
     if reconstructor:
         kept = f"the video and its report are in {arguments.out}, but there is no splat"
         with explained(kept), staged(arguments.out, is_lifted) as stage:
             lift.write_lifted(reconstructor, frames, stage, arguments)
     print(f"Saved in {arguments.out}")
+
+
+def movement_in(frames: Tensor) -> Movement | None:
+    """None where the camera cannot be followed, which is no reason to go without the report."""
+    with suppress(SteerXError), explained():
+        return camera_movement(frames)
+    return None
 
 
 def is_report(path: Path) -> bool:

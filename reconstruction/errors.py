@@ -48,8 +48,11 @@ def explained(subject: object = None, passing: tuple[type[BaseException], ...] =
     except Exception as error:
         if (cause := cause_of(error)) is None:
             raise
-        kind = type(error) if isinstance(error, SteerXError) else SteerXError
-        raise kind(cause if subject is None else f"{subject}: {cause}") from error
+        message = cause if subject is None else f"{subject}: {cause}"
+        if isinstance(error, SteerXError):
+            error.args = (message,)
+            raise
+        raise SteerXError(message) from error
 
 
 def cause_of(error: Exception) -> str | None:

@@ -50,6 +50,7 @@ def test_generate_makes_the_video_the_report_and_the_splat(demo):
     assert (report["model_calls"], report["warnings"]) == (40, []) and report["seconds"] > 0
     scores = [candidate["score"] for checkpoint in report["checkpoints"] for candidate in checkpoint["candidates"]]
     assert report["reward_calls"] == len(scores) - scores.count(None) <= 12
+    assert "left" in report["movement"]["summary"] and report["movement"]["turn_degrees"] > 5
     last = report["checkpoints"][-2]
     scores = [candidate["score"] for candidate in last["candidates"]]
     assert scores[last["chosen"]] == max(scores)
@@ -133,7 +134,7 @@ def test_lift_never_overwrites_the_clip_that_it_reads(tmp_path, capsys):
     ("words", "message"),
     [
         (["score", "{}/missing.mp4"], "missing.mp4: no such file"),
-        (["score", "{}/orbit.mp4", "{}/text.mp4"], "text.mp4 is not a readable video"),
+        (["score", "{}/text.mp4"], "text.mp4 is not a readable video"),
         (["score", "{}/single"], "single: "),
         (["lift", "{}/single", "--out", "out/deep"], "at least 3 frames, not 1"),
         (["lift", "{}/orbit.mp4", "--out", "{}/text.mp4"], "is a file, not a folder"),

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
+import av
 import huggingface_hub
 import pytest
 
@@ -18,6 +19,8 @@ from comfyui_steerx.reconstruction.export.scene_file import write_scene
 from comfyui_steerx.steering.models.loading import ROOMS
 
 PATHS = {
+    ("SteerXLoadClips", "path"),
+    ("SteerXLoadClips", "path"),
     ("SteerXLoadScene", "path"),
     ("SteerXSaveScene", "filename_prefix"),
     ("SteerXLoadVideoModel", "model"),
@@ -61,6 +64,18 @@ def test_a_name_from_windows_means_the_same_folder_here(node, folders, traced_sc
     (folder,) = node("SteerXSaveScene", scene=traced_scene, filename_prefix="from\\windows")
     assert Path(folder) == Path(folders.get_output_directory(), "from/windows_00001")
     assert len(node("SteerXLoadScene", path="from\\windows_00001")[0].cameras) == 5
+
+
+def test_a_playlist_does_not_lead_out(node, folders, tmp_path):
+    with av.open(tmp_path / "private.ts", "w") as container:
+        stream = container.add_stream("libx264", 8, width=64, height=64)
+        for frame in [*(av.VideoFrame(64, 64, "yuv420p") for _ in range(8)), None]:
+            container.mux(stream.encode(frame))
+    playlist = Path(folders.get_input_directory(), "list.m3u8")
+    playlist.parent.mkdir(exist_ok=True)
+    playlist.write_text(f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{tmp_path}/private.ts\n#EXT-X-ENDLIST\n")
+    with pytest.raises(SteerXError, match=r"list\.m3u8 is not a readable video"):
+        node("SteerXScoreClips", video=node("SteerXLoadClips", path="list.m3u8")[0])
 
 
 def test_a_choice_takes_nothing_beyond_its_list(comfy):

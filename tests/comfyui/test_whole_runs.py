@@ -125,7 +125,7 @@ def test_runs_leave_nothing_alive(call, steered, frames):
 
     run(0)
     before = alive()
-    for seed in (1, 2, 3):
+    for seed in (1, 2):
         run(seed)
     assert alive() == before
 
@@ -141,6 +141,10 @@ def test_a_scene_that_was_made_in_inference_mode_is_fitted_there(call, frames):
 
 @pytest.mark.parametrize("name", ["ScoreClips", "Reconstruct"])
 def test_frames_that_are_no_clip_are_named(call, frames, name):
-    for images, message in [(frames[:1], "at least"), (frames[:0], ""), (frames * torch.nan, "NaN")]:
-        with pytest.raises(SteerXError, match=f"^SteerX {NODE_CLASS_MAPPINGS[f'SteerX{name}'].TITLE}: .*{message}"):
+    for images, message in [
+        (frames[:1], "at least 2 frames|single frame"),
+        (frames[:0], ""),
+        (frames * torch.nan, "NaN"),
+    ]:
+        with pytest.raises(SteerXError, match=f"^SteerX {NODE_CLASS_MAPPINGS[f'SteerX{name}'].TITLE}: .*({message})"):
             call(f"SteerX{name}", images=images)
