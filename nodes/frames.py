@@ -8,6 +8,7 @@ from torch import Tensor
 from ..reconstruction.errors import SteerXError
 from ..reconstruction.frames import WHOLE, check_part, check_size
 from ..reconstruction.progress import Progress, silent
+from .host.plain_video import PlainVideo
 
 
 def rgb_of(images: Tensor, part: slice = WHOLE) -> Tensor:
@@ -27,6 +28,8 @@ def frames_of(video: Any, part: slice = WHOLE, progress: Progress = silent) -> T
     """A VIDEO as frames [T, H, W, 3]: uint8 from a file, just as the command reads it, and otherwise as they are."""
     from ..reconstruction.clips import read_clip, read_video
 
+    if isinstance(video, PlainVideo) and isinstance(video.source, Path):
+        return read_clip(video.source, part, progress).frames
     # Any other kind holds its frames already, and would compress them if it were asked for a file.
     if type(video).__name__ != "VideoFromFile":
         return rgb_of(video.get_components().images, part)

@@ -17,14 +17,15 @@ LIT = 10  # how far above that black a pixel of the picture lies
 EDGE_LENGTH, EDGE_LOOKS = 0.7, 1 / 3  # an edge is lit along this share of its length, in this share of the frames
 SOFT = 2  # lines that resizing may have blended from bar and picture
 SMALLEST = 0.2  # the picture takes at least this share of each side
+SMALLEST_INSET = 0.35  # and with black all round, this share of the frame; anything less is a box on black
 
 
 def picture_area(frames: Tensor) -> tuple[slice, slice]:
     """The rows and the columns of frames [T, H, W, 3] that lie inside any black bars."""
     height, width = frames.shape[1:3]
-    looks = evenly(len(frames), LOOKS)
+    looks, whole = evenly(len(frames), LOOKS), (slice(0, height), slice(0, width))
     if not any(_may_be_bars(ends) for ends in (frames[0, [0, -1]], frames[0, :, [0, -1]].transpose(0, 1))):
-        return slice(0, height), slice(0, width)
+        return whole
     greys = np.stack([cv2.cvtColor(as_bytes(frames[index]).numpy(), cv2.COLOR_RGB2GRAY) for index in looks])
     turned = greys.transpose(0, 2, 1)
     # With bars all round, each pair's edges are only as long as the other pair leaves them.
@@ -32,7 +33,10 @@ def picture_area(frames: Tensor) -> tuple[slice, slice]:
     columns = slice(left, width - right) if left + right < width else slice(0, width)
     columns = _between_bars(turned[:, :, _between_bars(greys[:, :, columns])])
     rows = _between_bars(greys[:, :, columns])
-    return rows, _between_bars(turned[:, :, rows])
+    columns = _between_bars(turned[:, :, rows])
+    shares = (rows.stop - rows.start) / height, (columns.stop - columns.start) / width
+    is_a_thing = max(shares) < 1 and shares[0] * shares[1] < SMALLEST_INSET
+    return whole if is_a_thing else (rows, columns)
 
 
 def _may_be_bars(ends: Tensor) -> bool:

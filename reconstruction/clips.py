@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import av
-import cv2
 import numpy as np
 import torch
-from PIL import Image, ImageSequence
+from PIL import Image, ImageOps, ImageSequence
 from torch import Tensor
 
 from .errors import SteerXError
@@ -22,6 +21,7 @@ from .frames import WHOLE, check_part, check_size
 from .progress import Progress, silent
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
+IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF")  # whatever the suffix; for some others Pillow runs a program
 EXACT_COLOURS = 0x4 | 0x2000 | 0x40000  # swscale: bicubic, full chroma, exact rounding; its default darkens
 
 Frame = TypeVar("Frame")
@@ -46,7 +46,7 @@ def read_clip(path: Path, part: slice = WHOLE, progress: Progress = silent) -> C
         if not path.is_file():
             raise SteerXError(f"{path}: no such file or folder")
         if path.suffix.lower() == ".webp":  # which ComfyUI saves, and FFmpeg cannot read
-            with Image.open(path) as animation:
+            with Image.open(path, formats=IMAGE_FORMATS) as animation:
                 count = len(range(getattr(animation, "n_frames", 1))[part])
                 frames = _numbered(ImageSequence.Iterator(animation), part, path)
                 pictures = ((label, np.asarray(frame.convert("RGB"))) for label, frame in frames)
@@ -104,14 +104,15 @@ def image_files(folder: Path) -> list[Path]:
 
 def read_image(file: Path) -> np.ndarray:
     """RGB uint8 [H, W, 3], turned as its EXIF says. Alpha is dropped."""
-    data = np.fromfile(file, np.uint8)
     try:
-        image = cv2.imdecode(data, cv2.IMREAD_COLOR)
-    except cv2.error:  # empty, or past OpenCV's limit on size
-        image = None
-    if image is None:
-        raise SteerXError(f"{file} is not a readable image")
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+        with Image.open(file, formats=IMAGE_FORMATS) as stored:
+            check_size(1, *stored.size, file)
+            image = ImageOps.exif_transpose(stored)
+            if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            return np.array(image.convert("RGB"))
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise SteerXError(f"{file} is not a readable image") from error
 
 
 def _unreadable(name: Path | str, error: Exception) -> SteerXError:

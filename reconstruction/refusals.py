@@ -12,6 +12,7 @@ TOO_DYNAMIC = (
     "Too much of the clip moves or changes shape for one still scene to explain it (too_dynamic): "
     "lift its best range, mask the subject, or use a wider shot."
 )
+ONE_FRAME = "A single frame shows no depth (no_parallax): make a clip of it in which the camera orbits."
 NO_LINKS = "The clip cuts or jumps at nearly every frame (cut): lift one smooth shot, with its frames in order."
 # Each of these takes the first and the last frame of a range, and then the frames that it blames.
 TRY_RANGE = "lift the frames {0} to {1} (first_frame and last_frame, or --range {0}-{1})."

@@ -47,9 +47,8 @@ def solve_cameras(tracks: Tracks, progress: Progress) -> Bundle:
 def check_unbroken(tracks: Tracks) -> None:
     """Refuse tracks that do not link every frame to the next, and name the longest range in which they do."""
     bare = np.array([len(ids) < 2 * LEAST_POINTS for ids in tracks.ids])
-    shared = np.array([len(tracks.shared(frame - 1, frame)[0]) for frame in range(1, len(tracks))])
-    needed = np.maximum(LEAST_POINTS, [CUT * len(ids) for ids in tracks.ids[:-1]])
-    starts = np.flatnonzero(bare[:-1] | bare[1:] | (shared < needed)) + 1
+    linked = np.array([_linked(tracks, frame) for frame in range(1, len(tracks))])
+    starts = np.flatnonzero(bare[:-1] | bare[1:] | ~linked) + 1
     if not len(starts):
         return
     longest = max((range(*ends) for ends in pairwise([0, *starts.tolist(), len(tracks)])), key=len)
@@ -59,6 +58,15 @@ def check_unbroken(tracks: Tracks) -> None:
     if bare[before] or bare[after]:
         raise RangeError(BLANK, longest[0], longest[-1], before if bare[before] else after)
     raise RangeError(JUMP, longest[0], longest[-1], before, after)
+
+
+def _linked(tracks: Tracks, frame: int) -> bool:
+    """Whether enough tracks reach a frame. A few will do if they stay put all across it, as land does under clouds."""
+    before, after = tracks.shared(frame - 1, frame)
+    if len(before) >= max(LEAST_POINTS, CUT * len(tracks.ids[frame - 1])):
+        return True
+    put = after[np.linalg.norm(after - before, axis=1) < 2 * TOLERANCE]
+    return len(put) >= LEAST_POINTS and bool((np.ptp(put, axis=0) > [tracks.width / 2, tracks.height / 2]).any())
 
 
 def _check_sound(bundle: Bundle) -> None:

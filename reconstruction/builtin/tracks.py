@@ -18,6 +18,7 @@ LOST, WORN = 0.88, 0.93  # correlations with the template under which a track en
 GUIDES = 10  # nearby matches that predict where a lost patch went
 FEWEST_MATCHES = 25  # fewer SIFT matches than this can agree by chance
 ROUND = 0.3  # a point on a plain edge would slide along it
+FADE = 0.08  # the log of a change of light between two frames that is worth undoing
 JUMP = 0.35  # the share of tracks under which the camera is taken to have jumped
 
 
@@ -79,6 +80,9 @@ def track_corners(greys: np.ndarray, progress: Progress) -> Tracks:
 
 def _advance(patches: Patches, before: np.ndarray, after: np.ndarray, image: np.ndarray) -> tuple[Patches, np.ndarray]:
     """The patches that are found again in the next frame, and their rows among the old ones."""
+    gain = (after.mean() + 1) / (before.mean() + 1)
+    if abs(np.log(gain)) > FADE:  # the patches are blind to the light, but optical flow is not
+        before = cv2.convertScaleAbs(before, alpha=gain)
     moved, found = follow(before, after, patches.points, window=13, levels=4)
     aligned, correlations = align_patches(
         patches, image, np.concatenate([patches.warps[:, :, :2], moved[..., None]], 2)
