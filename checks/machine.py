@@ -55,7 +55,7 @@ def renderer(clip: TracedClip, device: torch.device, progress: Progress) -> Iter
     splats = true_splats(clip)
     drawn = render(replace(splats, scales=SHRUNK * splats.scales).to(device), clip.cameras[NEAR_VIEW], progress)
     shown = drawn.alpha[0] > 0.5
-    colours = drawn.colour[0][shown] / drawn.alpha[0][shown, None]
+    colours = drawn.colour[0][shown] / drawn.alpha[0][shown][:, None]
     yield Measured("share of a new view that is drawn", float(shown.float().mean()), least=0.8)
     yield Measured("PSNR there, dB", psnr(colours, clip.frames[NEAR_VIEW][shown]), least=30)
     misses = (drawn.depth[0] / clip.depth[NEAR_VIEW] - 1).abs()

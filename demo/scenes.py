@@ -61,8 +61,10 @@ class _Dice:
 def random_shots(count: int, generator: torch.Generator) -> Shots:
     """Shots in the mix that Rooms was trained on, on the generator's device."""
     dice, device = _Dice(count, generator), generator.device
+    # Not torch.multinomial, whose use of the generator differs between versions: a seed has to give one room.
+    luck = dice.uniform(0, 1, len(MOVE_ODDS), 2)[..., 0]
     return Shots(
-        move=torch.multinomial(torch.tensor(MOVE_ODDS, device=device), count, replacement=True, generator=generator),
+        move=(luck.log() / torch.tensor(MOVE_ODDS, device=device)).argmax(1),
         side=torch.randint(2, (count,), generator=generator, device=device) * 2.0 - 1,
         ball=dice.uniform(0, 1) < BALL_ODDS,
         travel=dice.uniform(0.6, 1.0),

@@ -46,7 +46,7 @@ def write_colmap(points: Tensor, colours: Tensor, cameras: Cameras, folder: Path
 
     wxyz = roma.quat_xyzw_to_wxyz(roma.rotmat_to_unitquat(cameras.world_to_camera[:, :3, :3]))
     poses = torch.cat([wxyz, cameras.world_to_camera[:, :3, 3]], 1).tolist()
-    views = [(i + 1, *poses[i], ids[lens], frame_name(i)) for i, lens in enumerate(lenses(cameras))]
+    views: list[Any] = [(i + 1, *poses[i], ids[lens], frame_name(i)) for i, lens in enumerate(lenses(cameras))]
     write_rows(views, folder / "images.txt", end="\n\n")  # a second line lists the image's features
     records = [pack(f"<i7di{len(name) + 1}sQ", *numbers, name.encode(), 0) for *numbers, name in views]
     write_records(records, folder / "images.bin")

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from comfyui_steerx.demo.scenes import MOVES, random_scenes, random_shots
+from comfyui_steerx.demo.scenes import MOVE_ODDS, MOVES, random_scenes, random_shots
 from comfyui_steerx.demo.tracer import trace, traced_clip
 
 
@@ -63,3 +63,10 @@ def test_a_batch_holds_different_rooms():
     generator = torch.Generator().manual_seed(0)
     video = trace(random_scenes(random_shots(3, generator), generator, frames=2), 48, 32).video
     assert torch.pdist(video.flatten(1), p=1).min() > 0.03 * video[0].numel()
+
+
+def test_a_seed_gives_the_same_room_under_any_torch_and_moves_keep_their_odds():
+    """The bounds of `steerx check` were set in that room."""
+    assert float(traced_clip("orbit", 0, frames=2, width=48, height=32).depth.mean()) == pytest.approx(6.2384, abs=1e-3)
+    moves = random_shots(20_000, torch.Generator().manual_seed(0)).move
+    assert (moves.bincount() / 20_000).tolist() == pytest.approx(MOVE_ODDS, abs=0.01)
