@@ -19,6 +19,7 @@ ALIKE, SAME = 0.8, 0.98  # correlations: of a patch or a picture that is found a
 SAME_VIEW = 0.85  # and of the light and shade of one view, whatever becomes of its details
 BROKEN = 0.3  # at a cut, less than this share of the corners is found, and less than this share of what is usual
 BRIEF = 4  # frames: no flash is longer, and a picture that is held longer is a shot of its own
+FLASH = 30  # grey levels by which a flash changes the whole picture
 MATCH_SIDE, FEWEST_MATCHES, MATCHED = 400, 15, 0.04  # of the features that link frames too far apart to follow
 
 
@@ -44,7 +45,8 @@ def shots(frames: Tensor, progress: Progress = silent) -> list[range]:
     cuts, bridged = [], 0
     for cut in each(breaks, portion(progress, 0.9, 1)):
         if cut > bridged:
-            ends = [end for end in breaks if cut <= end <= cut + BRIEF and linked(cut - 1, end)]  # as across a flash
+            flash = BRIEF if abs(greys[cut].mean() - greys[cut - 1].mean()) > FLASH else 0
+            ends = [end for end in breaks if cut <= end <= cut + flash and linked(cut - 1, end)]
             bridged = max(ends, default=0)
             cuts += [] if ends or _blank_end(reliefs, cut) else [cut]
     progress(1)
@@ -120,7 +122,8 @@ def _abrupt_runs(shares: Sequence[float]) -> list[range]:
     for start, stop in low.reshape(-1, 2).tolist():
         usual = [shares[side] for side in (start - 1, stop) if 0 <= side < len(shares)]
         throughout = not usual and stop - start > 1
-        if stop - start <= BRIEF and not throughout and min(shares[start:stop]) < BROKEN * min(usual, default=1):
+        most = BROKEN * min(usual, default=1) / min(stop - start, 2)  # several bad steps are more often a swing
+        if stop - start <= BRIEF and not throughout and min(shares[start:stop]) < most:
             runs.append(range(start, stop))
     return runs
 

@@ -33,7 +33,7 @@ class Assessment:
     wants_travel: bool
     shots: list[range]
     best: range  # the frames to lift, within that shot
-    movement: Movement | None  # through that shot
+    movement: Movement | None  # through that range
     follows_subject: bool
     curve: Tensor | None  # [T], in the units of the value
     area: tuple[slice, slice]  # the rows and columns inside black bars
@@ -95,8 +95,9 @@ def assess(
         _by_shot(cut, pieces, scores),
         key=lambda shot: (_serves(shot.verdict, wants_travel), shot.value + np.log(len(shot.best))),
     )
+    best = shot.best if len(shot.frames) < len(frames) or len(cut) == 1 else max(cut, key=len)
     measurable = shot.verdict in ("ok", "no_parallax")
-    movement = movement_of(frames, shot.pieces, portion(progress, 0.7, 1)) if measurable else None
+    movement = movement_of(frames, shot.pieces, best, portion(progress, 0.7, 1)) if measurable else None
     progress(1)
     return Assessment(
         verdict="cut" if len(cut) > 1 else shot.verdict,
@@ -104,7 +105,7 @@ def assess(
         shot_verdict=shot.verdict,
         wants_travel=wants_travel,
         shots=cut,
-        best=shot.best if len(shot.frames) < len(frames) or len(cut) == 1 else max(cut, key=len),
+        best=best,
         movement=movement,
         follows_subject=any(piece.follows_subject for piece in shot.pieces),
         curve=_curve(pieces, scores, len(frames)),
@@ -119,7 +120,7 @@ def best_range(frames: Tensor, progress: Progress = silent) -> range:
 
 
 def camera_movement(frames: Tensor, progress: Progress = silent) -> Movement | None:
-    """How the camera moves through the best shot of a clip [T, H, W, 3], if it can be followed."""
+    """How the camera moves through the best range of a clip [T, H, W, 3], if it can be followed."""
     return assess(frames, progress=progress).movement
 
 

@@ -40,25 +40,31 @@ class Movement:
         return {key: value if isinstance(value, str) else round(value, 3) for key, value in asdict(self).items()}
 
 
-def movement_of(frames: Tensor, pieces: Sequence[Piece], progress: Progress) -> Movement | None:
-    """Through the pieces of one shot of frames [T, H, W, 3]; None if the camera is lost."""
+def movement_of(frames: Tensor, pieces: Sequence[Piece], within: range, progress: Progress) -> Movement | None:
+    """Through frames [T, H, W, 3] `within` the pieces of one shot; None if the camera is lost."""
     steps = []
     for index, piece in enumerate(pieces):
-        survey = _survey(frames, piece, portion(progress, index / len(pieces), (index + 1) / len(pieces)))
+        places = [place for place, frame in enumerate(piece.looked_at) if frame in within]
+        if len(places) < 2:
+            continue
+        survey = _survey(frames, piece, places, portion(progress, index / len(pieces), (index + 1) / len(pieces)))
         if survey is None:
             return None
         steps.append(_steps(survey))
+    if not steps:
+        return None
     path = np.concatenate([np.zeros((1, 7)), *steps]).cumsum(0)
     shift, turn, zoom = (_widest(part) for part in np.split(path, [3, 6], 1))
     travel, degrees = float(np.linalg.norm(shift)), float(np.degrees(np.linalg.norm(turn)))
     return Movement(_in_words(shift, turn, float(zoom[0])), travel, degrees, float(np.exp(abs(zoom[0]))))
 
 
-def _survey(frames: Tensor, piece: Piece, progress: Progress) -> Survey | None:
+def _survey(frames: Tensor, piece: Piece, places: list[int], progress: Progress) -> Survey | None:
+    """From some of the frames at `places` among those that the piece's tracks run through."""
     trails, travels = piece.findings.trails, piece.findings.verdict == "ok"
-    count = len(trails.indices)
-    for number in sorted({min(count, 1 + round(STEPS_A_SPAN / piece.findings.spans[0].share)), count}):
-        views = evenly(count, number)
+    count, step = len(places), max(1, piece.findings.spans[0].share * len(trails.indices) / STEPS_A_SPAN)
+    for number in sorted({min(count, 2 + round(count / step)), count}):
+        views = [places[index] for index in evenly(count, number)]
         seen = np.isfinite(trails.points[views, :, 0]) & (trails.trust.max(0) > TRUSTED)
         pixels = [trails.points[view, row] + np.array(trails.size) / 2 for view, row in zip(views, seen, strict=True)]
         tracks = Tracks([np.flatnonzero(row) for row in seen], pixels, seen.shape[1], *trails.size)
@@ -66,7 +72,7 @@ def _survey(frames: Tensor, piece: Piece, progress: Progress) -> Survey | None:
             return survey_tracks(tracks, frames[:number], travels, lambda _: progress(0))
     with suppress(SteerXError):  # the reconstructor's own tracks take far longer, and last through faster motion
         if travels:
-            looked_at = frames[[piece.kept[index] for index in trails.indices]]
+            looked_at = frames[[piece.looked_at[place] for place in places]]
             tracks = track_corners(small_greys(looked_at, TRACKING_SIDE), portion(progress, 0, 0.5))
             return survey_tracks(tracks, looked_at, True, portion(progress, 0.5, 1))
     return None

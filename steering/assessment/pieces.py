@@ -24,6 +24,11 @@ class Piece:
     findings: Findings  # on the kept frames
     follows_subject: bool
 
+    @property
+    def looked_at(self) -> list[int]:
+        """The clip's frames that the tracks run through."""
+        return [self.kept[index] for index in self.findings.trails.indices]
+
     def sound_steps(self) -> np.ndarray:
         """Whether the scene holds from each of the frames to the next [len(frames) - 1]."""
         trails, fitted = self.findings.trails, self.findings.fitted
@@ -31,14 +36,14 @@ class Piece:
         sound = (lasting > np.median(lasting) / 3) & (lasting * trails.trust[:-1].sum(1) > ENOUGH_TRUST / 2)
         if fitted:
             misfits = np.array([misfit(span, fit) for span, fit in fitted])
-            most = 1 if self.findings.verdict == "too_dynamic" else np.inf
-            good = misfits <= np.clip(WORSE * np.quantile(misfits, 0.25), NOTICEABLE, most)
+            good = misfits <= max(WORSE * np.quantile(misfits, 0.25), NOTICEABLE)
+            if self.findings.verdict == "too_dynamic":  # then even its better spans may be bad
+                good &= (misfits <= 1) & np.array([span.lost_share < 1 - LASTING for span, _ in fitted])
             starts, ends = np.array([(span.start, span.end) for span, _ in fitted]).T
             steps = np.array(trails.indices)[:-1, None]
             away = np.maximum(starts - steps, steps + 1 - ends).clip(0)  # [steps, spans]
             sound &= (good & (away == away.min(1, keepdims=True))).any(1)  # any span that holds a step vouches for it
-        looked_at = np.array(self.kept)[trails.indices]
-        return sound[(np.searchsorted(looked_at, self.frames[:-1], "right") - 1).clip(0, len(sound) - 1)]
+        return sound[(np.searchsorted(self.looked_at, self.frames[:-1], "right") - 1).clip(0, len(sound) - 1)]
 
 
 def taken(frames: Tensor, indices: list[int]) -> Tensor:

@@ -73,7 +73,7 @@ def ranked(entries: Sequence[Entry]) -> list[int]:
 
 
 def camera_in_words(assessment: Assessment) -> str:
-    camera = "In its best shot the camera" if assessment.verdict == "cut" else "The camera"
+    camera = "The camera" if len(assessment.best) == assessment.shots[-1].stop else "In the best range the camera"
     return f"{camera} {assessment.movement or 'could not be followed'}."
 
 

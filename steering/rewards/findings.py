@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -48,10 +49,15 @@ class Findings:
         return bool(lasting.min() < max(0.6 * np.quantile(lasting, 0.75), 0.3))
 
     @property
+    def rigid(self) -> bool:
+        return self.followed and bool(np.median([misfit(span, fit) for span, fit in self.fitted]) <= 1)
+
+    @cached_property
     def verdict(self) -> Verdict:
-        fitted = self.fitted
-        rigid = self.followed and np.median([misfit(span, fit) for span, fit in fitted]) <= 1
-        if rigid and shows_travel(self.spans, self.fits):
+        # A subject drags the fit off the scene round it, so a clip that fails gets a second fit, to its outer part.
+        tried = self if self.rigid else replace(self, fits=[_outer_fit(span) for span in self.spans])
+        fitted, rigid = self.fitted, tried.rigid
+        if rigid and shows_travel(self.spans, tried.fits):
             return "ok"
         if _detailed_share(self.trails.greys) < DETAILED:
             return "low_texture"
@@ -79,6 +85,13 @@ def misfit(span: Span, fit: RigidFit) -> float:
 def usual_parallax(span: Span, fit: RigidFit) -> float:
     """A mean that a minority of tracks, on a subject or an occlusion edge, cannot take over."""
     return float(np.average(np.minimum(fit.parallax, 3 * quantile(fit.parallax, span.trust)), weights=span.trust))
+
+
+def _outer_fit(span: Span) -> RigidFit | None:
+    if not len(span.trust):
+        return None
+    weights, out = by_area(span), np.linalg.norm(span.points[0] / span.size, axis=1)
+    return fit_rigid(replace(span, trust=weights * np.where(out > quantile(out, weights, 0.4), 1, 0.01)))
 
 
 def _detailed_share(greys: np.ndarray) -> float:

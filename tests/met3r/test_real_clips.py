@@ -11,7 +11,8 @@ from comfyui_steerx.reconstruction.frames import evenly
 from comfyui_steerx.reconstruction.tracking import small_frames
 from comfyui_steerx.steering.rewards.met3r import DynMet3r, GsMet3r
 
-LOOKS_LIKE_DEPTH = pytest.mark.xfail(strict=True, reason="a warp along the epipolar lines passes for parallax")
+# Part of these warps passes for parallax: the copies are out of order, though the stronger ones lose to the clip.
+LOOKS_LIKE_DEPTH = [("smooth_fox", "sway"), ("flythrough_city", "melt")]
 
 
 @pytest.mark.parametrize(
@@ -19,8 +20,7 @@ LOOKS_LIKE_DEPTH = pytest.mark.xfail(strict=True, reason="a warp along the epipo
     [
         *(("redkitchen", kind) for kind in ("ripple", "swell", "melt", "sway")),
         *(("smooth_fox", kind) for kind in ("ripple", "swell", "melt")),
-        pytest.param("smooth_fox", "sway", marks=LOOKS_LIKE_DEPTH),
-        pytest.param("flythrough_city", "melt", marks=LOOKS_LIKE_DEPTH),
+        *LOOKS_LIKE_DEPTH,
     ],
 )
 def test_both_fall_as_a_real_clip_is_warped_more(clip, dinov2, name, kind):
@@ -30,4 +30,5 @@ def test_both_fall_as_a_real_clip_is_warped_more(clip, dinov2, name, kind):
         reconstructor, copy = Remembered(BuiltinReconstructor()), warped(frames, kind, percent)
         values.append([reward(reconstructor, dinov2, 8)(copy).value for reward in (GsMet3r, DynMet3r)])
     print(name, kind, "GS-MEt3R, then Dyn-MEt3R:", np.round(values, 2).T.tolist())
-    assert (np.diff(values, axis=0) < 0).all(), values
+    assert (np.array(values[2:]) < values[0]).all(), values
+    assert (np.diff(values, axis=0) < 0).all() == ((name, kind) not in LOOKS_LIKE_DEPTH), values

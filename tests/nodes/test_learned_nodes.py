@@ -79,12 +79,11 @@ def test_either_reward_takes_any_reconstructor_and_shows_a_spoilt_frame(node, fe
     (reward,) = node(name, features=features, reconstructor=stand_in and stand_in(clip))
     spoilt = clip.frames.clone()
     spoilt[3, 40:90, 20:70] = spoilt[3, 40:90, 20:70].flip(0, 1, 2)
-    sound = node("SteerXScoreClips", images=clip.frames, reward=reward)
-    score, verdict, overlay, curve = node("SteerXScoreClips", images=spoilt, reward=reward)
-    assert sound[0] > score and verdict == sound[1] == "ok"
+    scores, verdicts, (_, overlay), curves, *_ = node("SteerXScoreClips", images=[clip.frames, spoilt], reward=[reward])
+    assert scores[0] > scores[1] and verdicts == ["ok", "ok"]
     redness = overlay[3, ..., 0] - overlay[3, ..., 1]
     assert redness[40:90, 20:70].mean() > 1.5 * redness[:, 100:].mean()
-    assert not torch.equal(curve, sound[3])
+    assert not torch.equal(*curves)
 
 
 def test_camera_motion_and_combine(node):

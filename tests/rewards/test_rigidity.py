@@ -144,7 +144,7 @@ def test_still_lets_a_large_subject_move(clip):
             (name, "no_parallax")
             for name in ["static", "pan", "anime_static_camera", "rotation_only_room", "flat_sunset"]
         ),
-        *((name, "ok") for name in ["orbit", "slide", "forward", "backward", "redkitchen", "fox", "livingroom"]),
+        *((name, "ok") for name in ["orbit", "slide", "forward", "backward", "redkitchen", "smooth_fox", "livingroom"]),
         *((name, "ok") for name in ["orbit360_capybara", "portrait_orbit_whale", "pushin_diorama", "flythrough_city"]),
     ],
 )
