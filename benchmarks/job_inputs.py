@@ -34,7 +34,7 @@ def parser(purpose: str) -> ArgumentParser:
 
 
 def enter(cache: Path) -> None:
-    """Work in the cache, which then also holds the nodes' output and models folders."""
+    """Work in the cache, which then holds the nodes' input, output and models folders."""
     cache.expanduser().mkdir(parents=True, exist_ok=True)
     os.chdir(cache.expanduser())
 
@@ -72,11 +72,11 @@ class Inputs:
         return Path("output", self.size)
 
     def clip(self) -> Path:
-        path = Path(self.size, "video.mp4")
+        path = Path("input", self.size, "video.mp4")
         if not path.exists() and self.size == "rooms":
             steerx("generate", PROMPT, "--seed", SEED, "--particles", 1, "--no-lift", "--out", path.parent)
         elif not path.exists():
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             write_video(traced_frames(SIZES[self.size]), WIDTH, HEIGHT, FPS, path.with_suffix(".part"))
             path.with_suffix(".part").rename(path)
         return path

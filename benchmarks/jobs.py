@@ -14,6 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +28,15 @@ Work = Callable[[], Any]
 
 FIT_STEPS = 30
 SCRAP = Path("output/scrap")  # what a job writes, which goes when it ends
-SETTINGS = (  # nodes that only hold their widgets
-    "PaperSettings", "RigidityReward", "CameraMotionReward", "BuiltinReconstructor",
-)  # fmt: skip
+SETTINGS = "PaperSettings", "RigidityReward", "CameraMotionReward", "BuiltinReconstructor"
 EXPORTS = [name for name in FORMATS if not name.endswith("sequence")]
 # What the nodes import when they first run, which ComfyUI pays once, and a command every time.
-LIBRARIES = ["reconstruction.builtin", "reconstruction.fit.dynamic", "reconstruction.export.folder"]
+LIBRARIES = [
+    "..reconstruction.builtin",
+    "..reconstruction.fit.dynamic",
+    "..reconstruction.export.folder",
+    "torch._dynamo",
+]
 
 
 def node(name: str, **inputs: Any) -> Work:
@@ -57,10 +61,11 @@ def on_scene(name: str, **widgets: Any) -> Callable[[Inputs], Work]:
     return lambda inputs: node(name, scene=inputs.scene(), **widgets)
 
 
-def scoring_by(reward: str) -> Callable[[Inputs], Work]:
-    return lambda inputs: node(
-        "ScoreClips", images=inputs.images(), reward=node(reward, features=node("LoadFeatures")()[0])()[0]
-    )
+def scoring(reward: str | None, inputs: Inputs) -> Work:
+    """From the file, which is read within the time."""
+    judge = {"reward": node(reward, features=node("LoadFeatures")()[0])()[0]} if reward else {}
+    load = node("LoadClips", path=inputs.clip().relative_to("input").as_posix())
+    return lambda: node("ScoreClips", video=load()[0][0], **judge)()
 
 
 def loading_features(inputs: Inputs) -> Work:
@@ -86,7 +91,13 @@ def sampling(custom: bool, inputs: Inputs) -> Work:
         search = node("SamplerCustom", guider=guider, sigmas=sigmas, **shared)
     else:
         search = node("KSampler", model=model, positive=positive, negative=negative, seed=SEED, cfg=1, **shared)
-    return lambda: node("Report", report=search()[-1])()
+
+    def work() -> None:
+        report = search()[-1]
+        for name in ("Report", "PickCandidate"):
+            node(name, report=report)()
+
+    return work
 
 
 def exporting(inputs: Inputs) -> Work:
@@ -106,7 +117,7 @@ class Job:
     needs_comfyui: bool = False
 
 
-ROOMS = ("rooms",)
+ROOMS, SHORT = ("rooms",), ("rooms", "large")
 JOBS = {
     "generate": Job(
         '`steerx generate "orbit left"`', lambda _: command("generate", "orbit left", "--out", SCRAP), ROOMS
@@ -117,12 +128,15 @@ JOBS = {
     "render": Job("`steerx render`", lambda inputs: command("render", inputs.folder(), "--out", SCRAP / "flight.mp4")),
     "export": Job(f"`steerx export` of {', '.join(EXPORTS)}", exporting),
     "LoadVideoModel": Job("Load Video Model, with its imports", loading_rooms, ROOMS, True),
-    "KSampler": Job("KSampler and Report", partial(sampling, False), ROOMS, True),
-    "SamplerCustom": Job("Sampler Custom and Report", partial(sampling, True), ROOMS, True),
+    "KSampler": Job("KSampler, Report and Pick Candidate", partial(sampling, False), ROOMS, True),
+    "SamplerCustom": Job("The same with Sampler Custom", partial(sampling, True), ROOMS, True),
     "LoadFeatures": Job("Load Features", loading_features, ROOMS),
     "settings": Job("Nodes that hold settings", lambda _: lambda: [node(name)() for name in SETTINGS], ROOMS),
-    "ScoreClips": Job("Score Clips", lambda inputs: node("ScoreClips", images=inputs.images())),
-    "GSMEt3R": Job("Score Clips with GS-MEt3R", scoring_by("GSMEt3RReward")),
+    "CheckInstall": Job("Check Install", lambda _: node("CheckInstall"), ROOMS),
+    "ScoreImages": Job("Score Clips of an IMAGE", lambda inputs: node("ScoreClips", images=inputs.images()), SHORT),
+    "ScoreClips": Job("Load Clips and Score Clips", partial(scoring, None)),
+    "GSMEt3R": Job("The same with GS-MEt3R", partial(scoring, "GSMEt3RReward")),
+    "DynMEt3R": Job("The same with Dyn-MEt3R", partial(scoring, "DynMEt3RReward"), SHORT),
     "Reconstruct": Job("Reconstruct", lambda inputs: node("Reconstruct", images=inputs.images())),
     "FitSplats": Job(f"Fit Splats, {FIT_STEPS} steps", on_scene("FitSplats", steps=FIT_STEPS)),
     "Fit4D": Job(f"Fit 4D, {FIT_STEPS} steps", on_scene("Fit4D", steps=FIT_STEPS)),
@@ -157,7 +171,7 @@ def make(size: str, scene: bool) -> None:
 def alone(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call it in a new process, which has the libraries already."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([f"{__package__.rpartition('.')[0]}.{name}" for name in LIBRARIES])
+    context.set_forkserver_preload([resolve_name(name, __package__) for name in LIBRARIES])
     try:
         with ProcessPoolExecutor(1, context) as pool:
             return pool.submit(function, *arguments).result()
