@@ -75,7 +75,8 @@ class ScoreClips(Node):
         def draw(index: int, frames: Tensor, assessment: Assessment, progress: Progress) -> None:
             count, height, width, _ = frames.shape
             if not isinstance(clips[index], Tensor):
-                count, (width, height) = min(count, MAP_FRAMES), fitted_size(width, height, MAP_SIDE)
+                count = min(count, MAP_FRAMES)
+                width, height = (side + side % 2 for side in fitted_size(width, height, MAP_SIDE))  # as H.264 needs
             overlays[index] = torch.empty(count, height, width, 3)
             for place, frame in enumerate(each(evenly(len(frames), count), progress)):
                 overlays[index][place] = overlay(frames[frame], assessment, frame, (height, width))
