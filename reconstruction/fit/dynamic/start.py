@@ -96,7 +96,7 @@ def _staged(stage: Stage, part: Part, progress: Progress) -> tuple[Stage, Tensor
     for frame in each(range(len(stage)), progress):
         picture = draw(carried(part.surfels, blend(part.motions[frame], nearest, weights)), stage.cameras[frame])
         front = (picture.alpha > 0.5) & (picture.depth < stage.backdrop_depth[frame])
-        stage.backdrop[frame, front] = picture.channels[front] / picture.alpha[front, None]
-        stage.backdrop_depth[frame, front] = picture.depth[front]
+        stage.backdrop[frame][front] = picture.channels[front] / picture.alpha[front][:, None]
+        stage.backdrop_depth[frame][front] = picture.depth[front]
         covered[frame] = max_pool2d(picture.alpha[None], 5, 1, 2)[0] > 0.5
     return stage, covered
