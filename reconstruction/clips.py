@@ -22,6 +22,7 @@ from .progress import Progress, silent
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
 IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF")  # whatever the suffix; for some others Pillow runs a program
+NO_OTHER_FILES = {"protocol_whitelist": "none"}  # FFmpeg would open whatever a playlist names
 EXACT_COLOURS = 0x4 | 0x2000 | 0x40000  # swscale: bicubic, full chroma, exact rounding; its default darkens
 
 Frame = TypeVar("Frame")
@@ -65,7 +66,7 @@ def read_video(
         # Opened by Python, so that FFmpeg takes no name for a URL or a pattern.
         with (
             source.open("rb") if isinstance(source, Path) else nullcontext(source) as file,
-            av.open(file, "r", metadata_errors="ignore") as container,
+            av.open(file, "r", metadata_errors="ignore", container_options=NO_OTHER_FILES) as container,
         ):
             if not container.streams.video or container.format.name == "tty":  # FFmpeg would draw a text file
                 raise SteerXError(f"{name} holds no video")

@@ -10,13 +10,13 @@ LOW_TEXTURE = (
 )
 TOO_DYNAMIC = (
     "Too much of the clip moves or changes shape for one still scene to explain it (too_dynamic): "
-    "lift its best range, mask the subject, or use a wider shot."
+    "try a shorter range, mask the subject, or use a wider shot."
 )
 ONE_FRAME = "A single frame shows no depth (no_parallax): make a clip of it in which the camera orbits."
 NO_LINKS = "The clip cuts or jumps at nearly every frame (cut): lift one smooth shot, with its frames in order."
 # Each of these takes the first and the last frame of a range, and then the frames that it blames.
 TRY_RANGE = "lift the frames {0} to {1} (first_frame and last_frame, or --range {0}-{1})."
-CUT = "The clip cuts at frame {2} (cut): " + TRY_RANGE
+CUT = "The clip cuts at frame {2} (cut): " + TRY_RANGE + " Scoring finds the best shot."
 JUMP = "The clip cuts or jumps between frames {2} and {3} (cut): " + TRY_RANGE
 BLANK = "Frame {2} has too little texture to follow the camera by (low_texture): " + TRY_RANGE
 LOST = "The camera is lost at frame {2}, where too little stands still (too_dynamic): " + TRY_RANGE

@@ -32,6 +32,10 @@ class Bundle:
         return np.flatnonzero(np.isfinite(self.poses[:, 0, 0]))
 
     @property
+    def centres(self) -> np.ndarray:  # [T, 3]
+        return -np.einsum("tji,tj->ti", self.poses[:, :, :3], self.poses[:, :, 3])
+
+    @property
     def intrinsics(self) -> np.ndarray:  # [3, 3]
         return np.array([[self.focal, 0, self.tracks.width / 2], [0, self.focal, self.tracks.height / 2], [0, 0, 1]])
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 import pycolmap
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial.transform import Rotation
 
 from ..cameras import LEAST_TRAVEL
@@ -24,6 +25,8 @@ KEYFRAMES = 48  # about this many, unless the picture moves far
 CUT = 0.08  # the share of tracks that must last from each frame to the next
 LEAST_RIGID = 0.2  # the share of tracks that must stand still, in nine frames of ten
 TOO_NEAR = "The camera does not travel far enough to measure depth."
+SLIP, SLIP_SPAN = 2.0, 5  # a change of scale by this factor, within this many keyframes, is taken for an error
+TRIES = 3  # pairs of frames to start from, while the map slips so or loses the camera
 FEWEST_FRAMES = 3
 NO_FRAMES = np.empty(0, int)
 
@@ -32,16 +35,56 @@ def solve_cameras(tracks: Tracks, progress: Progress) -> Bundle:
     """A pose for every frame, one focal length, and the points of the tracks that stand still."""
     check_unbroken(tracks)
     keyframes = keyframes_of(tracks)
-    bundle = _seed(tracks, keyframes, portion(progress, 0, 0.1))
-    bundle = _grow(bundle, keyframes, portion(progress, 0.1, 0.6))
-    for _ in each(range(3), portion(progress, 0.6, 0.9)):
-        bundle = _polish(bundle, steps=10)
+    seeds = _seeds(tracks, keyframes, portion(progress, 0, 0.1))
+    bundle = _steadiest(seeds[:TRIES], keyframes, portion(progress, 0.1, 0.9))
     poses = bundle.poses.copy()
     for frame in each(np.setdiff1d(np.arange(len(tracks)), keyframes), portion(progress, 0.9, 1)):
         poses[frame] = _located(bundle, frame)
     bundle = replace(bundle, poses=poses)
     _check_sound(bundle)
     return bundle
+
+
+def _steadiest(seeds: list[Bundle], keyframes: np.ndarray, progress: Progress) -> Bundle:
+    """The map from the first seed that neither loses the camera nor slips in scale, or else that which slips least."""
+    best, least, losses = None, np.inf, []
+    for count, seed in enumerate(seeds):
+        try:
+            bundle = _mapped(seed, keyframes, (lambda _: progress(1)) if count else progress)
+        except LostError as error:
+            losses.append(error)
+            continue
+        if (slip := _scale_slip(bundle)) < 0.8 * least:
+            best, least = bundle, slip
+        if least < SLIP:
+            break
+    if best is None:
+        raise losses[0]
+    return best
+
+
+def _mapped(seed: Bundle, keyframes: np.ndarray, progress: Progress) -> Bundle:
+    bundle = _grow(seed, keyframes, portion(progress, 0, 0.6))
+    for _ in each(range(3), portion(progress, 0.6, 1)):
+        bundle = _polish(bundle, steps=10)
+    return bundle
+
+
+def _scale_slip(bundle: Bundle) -> float:
+    """The largest factor by which the camera's speed and the scene's depth change at once.
+
+    Where only far things can be followed for a moment, the map may go on in another scale.
+    """
+    frames = bundle.placed
+    centres = bundle.centres[frames]
+    distances = [np.linalg.norm(bundle.seen_points(frame) - bundle.centres[frame], axis=1) for frame in frames[1:]]
+    if len(distances) < 2 * SLIP_SPAN or not all(map(len, distances)):
+        return 1.0
+    speeds = np.linalg.norm(np.diff(centres, axis=0), axis=1) / np.diff(frames)
+    logs = np.log([speeds + 1e-9, [np.median(row) for row in distances]])  # [2, K]
+    usual = np.median(sliding_window_view(logs, SLIP_SPAN, 1), 2)
+    speed, depth = usual[:, SLIP_SPAN:] - usual[:, :-SLIP_SPAN]
+    return float(np.exp((np.minimum(np.abs(speed), np.abs(depth)) * (speed * depth > 0)).max()))
 
 
 def check_unbroken(tracks: Tracks) -> None:
@@ -71,7 +114,7 @@ def _linked(tracks: Tracks, frame: int) -> bool:
 
 def _check_sound(bundle: Bundle) -> None:
     """Refuse a solution that rests on too short a path, or on too few of the tracks."""
-    centres = -np.einsum("tji,tj->ti", bundle.poses[:, :, :3], bundle.poses[:, :, 3])
+    centres = bundle.centres
     distance = np.nanmedian(np.linalg.norm(bundle.points - centres[len(centres) // 2], axis=1))
     if not np.linalg.norm(np.ptp(centres, axis=0)) > LEAST_TRAVEL * distance:
         raise NoParallaxError(TOO_NEAR)
@@ -96,8 +139,8 @@ def keyframes_of(tracks: Tracks) -> np.ndarray:
     return np.array([*chosen, len(tracks) - 1])
 
 
-def _seed(tracks: Tracks, keyframes: np.ndarray, progress: Progress) -> Bundle:
-    """Two frames and their points: of several wide pairs, the one whose points best fit the frame between them."""
+def _seeds(tracks: Tracks, keyframes: np.ndarray, progress: Progress) -> list[Bundle]:
+    """Wide pairs of frames with their points, beginning with those whose points best fit the frame between them."""
     focal = USUAL_FOCAL * max(tracks.width, tracks.height)
     empty = Bundle(tracks, focal, np.full((len(tracks), 3, 4), np.nan), np.full((tracks.count, 3), np.nan))
     pairs = set()
@@ -108,10 +151,10 @@ def _seed(tracks: Tracks, keyframes: np.ndarray, progress: Progress) -> Bundle:
             enough = later[shared >= max(2 * LEAST_POINTS, share * shared[0])]
             pairs |= {(first, second) for second in enough[-1:]}
     seeds = [_from_pair(empty, *pair) for pair in each(sorted(pairs), progress)]
-    merit, bundle = max(seeds, key=lambda seed: seed[0], default=(0, empty))
-    if not merit:
+    ranked = [bundle for merit, bundle in sorted(seeds, key=lambda seed: -seed[0]) if merit]
+    if not ranked:
         raise NoParallaxError(TOO_NEAR)
-    return bundle
+    return ranked
 
 
 def _from_pair(empty: Bundle, first: int, second: int) -> tuple[float, Bundle]:

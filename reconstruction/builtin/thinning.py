@@ -84,7 +84,7 @@ def masks_between(images: list[np.ndarray], chosen: list[int], masks: np.ndarray
     """Masks [T, h, w] for images [h, w, 3], carried along the flow from the `masks` of the chosen on either side."""
     every = np.zeros((len(images), *masks.shape[1:]), bool)
     every[chosen] = masks
-    pixels = np.dstack(np.indices(masks.shape[1:], np.float32)[::-1])
+    pixels = np.indices(masks.shape[1:], np.float32)[::-1]  # [2, h, w]
     for start, end in each(list(pairwise(chosen)), progress):
         if end - start == 1 or not every[[start, end]].any():
             continue
@@ -92,7 +92,7 @@ def masks_between(images: list[np.ndarray], chosen: list[int], masks: np.ndarray
         for frame in range(start + 1, end):
             votes = np.zeros(masks.shape[1:], np.float32)
             for side, weight in ((start, end - frame), (end, frame - start)):
-                x, y = cv2.split(pixels + dense_flow(greys[frame - start], greys[side - start], quick=True))
+                x, y = pixels + dense_flow(greys[frame - start], greys[side - start], quick=True).transpose(2, 0, 1)
                 mask = every[side].astype(np.float32)
                 votes += weight * cv2.remap(mask, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
             every[frame] = votes > (end - start) / 2
@@ -107,5 +107,5 @@ def _landmarks(survey: Survey, cameras: Cameras, index: int) -> tuple[np.ndarray
 
 def _blended(start: np.ndarray, end: np.ndarray, share: float) -> np.ndarray:
     """The pose [4, 4] at that share of the way between two."""
-    ends = (pycolmap.Rigid3d(pose[:3]) for pose in (start, end))
-    return np.r_[pycolmap.Rigid3d.interpolate(*ends, share).matrix(), np.eye(4)[3:]]
+    first, second = (pycolmap.Rigid3d(pose[:3]) for pose in (start, end))
+    return np.r_[pycolmap.Rigid3d.interpolate(first, second, share).matrix(), np.eye(4)[3:]]

@@ -136,7 +136,7 @@ def test_lift_never_overwrites_the_clip_that_it_reads(tmp_path, capsys):
         (["score", "{}/missing.mp4"], "missing.mp4: no such file"),
         (["score", "{}/text.mp4"], "text.mp4 is not a readable video"),
         (["score", "{}/single"], "single: "),
-        (["lift", "{}/single", "--out", "out/deep"], "at least 3 frames, not 1"),
+        (["lift", "{}/single", "--out", "out/deep"], "A single frame shows no depth"),
         (["lift", "{}/orbit.mp4", "--out", "{}/text.mp4"], "is a file, not a folder"),
         (["render", "{}", "--out", "out.mp4"], "scene.safetensors does not exist"),
         (["render", "{}/text.mp4", "--out", "out.mp4"], "not a SteerX scene"),

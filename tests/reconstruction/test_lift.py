@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+import numpy as np
 import pytest
 import roma
 import torch
@@ -17,7 +18,8 @@ from comfyui_steerx.demo.tracer import traced_clip
 from comfyui_steerx.nodes.host.plain_video import PlainVideo
 from comfyui_steerx.nodes.reconstruct import Reconstruct
 from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor, thinning
-from comfyui_steerx.reconstruction.builtin.survey import survey_clip
+from comfyui_steerx.reconstruction.builtin.mapping import solve_cameras
+from comfyui_steerx.reconstruction.builtin.survey import survey_clip, track_clip
 from comfyui_steerx.reconstruction.caveats import caveats, swept_degrees
 from comfyui_steerx.reconstruction.errors import SteerXError, TooDynamicError
 from comfyui_steerx.reconstruction.export.pictures import write_video
@@ -200,6 +202,19 @@ def test_a_full_orbit_in_portrait_gives_a_closed_and_level_ring_and_a_warning():
 def test_a_generated_orbit_in_portrait_stands_upright(clip):
     scene = lift_clip(clip("portrait_orbit_whale"), BuiltinReconstructor(depth_size=64, find_motion=False))
     assert scene.cameras.world_to_camera[:, 1, 1].min() > 0.95 and "not joined" in caveats(scene)[-1]
+
+
+def test_a_map_that_slips_in_scale_is_made_again(clip):
+    """Seen end on, the whale gives few near corners. Without some, the first try goes on in a fifth of the scale."""
+    tracks = track_clip(clip("portrait_orbit_whale"))
+    kept = np.random.default_rng(2).random(tracks.count) > 0.15
+    ids, pixels = (
+        [row[kept[seen]] for row, seen in zip(rows, tracks.ids, strict=True)] for rows in (tracks.ids, tracks.pixels)
+    )
+    steps = np.linalg.norm(
+        np.diff(solve_cameras(replace(tracks, ids=ids, pixels=pixels), silent).centres, axis=0), axis=1
+    )
+    assert 0.5 < steps[40:].sum() / steps[:40].sum() < 2
 
 
 def test_a_generated_orbit_gives_a_roughly_closed_ring(clip):
