@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -15,8 +15,6 @@ from ..reconstruction.export.folder import is_scene_file
 from ..reconstruction.export.pictures import write_video
 from ..reconstruction.export.staging import staged
 from ..reconstruction.limits import check_made_size
-from ..steering.assessment import camera_movement
-from ..steering.assessment.movement import Movement
 from ..steering.chart import chart
 from ..steering.judge import Judge
 from ..steering.models.request import Request, make_host
@@ -25,6 +23,9 @@ from ..steering.rewards.score import Reward
 from ..steering.steer import Steering, steer
 from . import choices, lift
 from .console import bar, choose_device, quiet_libraries
+
+if TYPE_CHECKING:
+    from ..steering.assessment.movement import Movement
 
 VIDEO, REPORT, CHART = "video.mp4", "report.json", "report.png"
 
@@ -59,9 +60,11 @@ def generate(arguments: Namespace) -> None:
     print(f"Saved in {arguments.out}")
 
 
-def movement_in(frames: Tensor) -> Movement | None:
+def movement_in(frames: Tensor) -> "Movement | None":
     """None where the camera cannot be followed, which is no reason to go without the report."""
     with suppress(SteerXError), explained():
+        from ..steering.assessment import camera_movement  # with pycolmap, which --no-lift can do without
+
         return camera_movement(frames)
     return None
 

@@ -90,7 +90,7 @@ class GuiderHost:
         """A model that holds several experts says where it swaps them."""
         steps = set()
         for stretch in self.stretches:
-            swaps = getattr(stretch.guider.model_patcher.model, "swaps", lambda sigmas: [])
+            swaps: Any = getattr(stretch.guider.model_patcher.model, "swaps", lambda sigmas: [])
             steps |= {stretch.first + step for step in (0, *swaps(stretch.sigmas))}
         return sorted(steps - {0})
 
