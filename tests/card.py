@@ -64,6 +64,9 @@ class Card(TorchFunctionMode):
             with self, Kernels():
                 return torch.autograd.graph._engine_run_backward(args[:1], (seed,), False, False, (), True, True)
 
+        if name in ("__getitem__", "__setitem__") and isinstance(args[1], tuple):
+            masks = [part for part in tensors_in(args[1][:-1]) if part.dtype == torch.bool and part.ndim > 1]
+            assert not masks, "torch 2.4 misplaces an index that follows a mask of several dimensions, on any device"
         sources = tensors_in((args, kwargs))
         if name in ("to", "cpu", "type_as"):
             result = moved(args[0], *(args[1:] if name != "cpu" else [CPU]), **kwargs)
