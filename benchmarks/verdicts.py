@@ -63,7 +63,7 @@ def print_orbits(seeds: range) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clips", nargs="*", type=Path, help="two or more rigid shots with parallax, in place of rooms")
-    parser.add_argument("--rooms", type=int, default=16, help="how many ray-traced rooms")
+    parser.add_argument("--rooms", type=int, default=8, help="how many ray-traced rooms")
     options = parser.parse_args()
     seeds = range(FIRST_SEED, FIRST_SEED + options.rooms)
     if options.clips:

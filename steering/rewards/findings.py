@@ -44,9 +44,10 @@ class Findings:
 
     @property
     def may_cut(self) -> bool:
-        """Whether some step loses far more tracks than most do. It spares other clips the search for cuts."""
+        """Whether some step loses far more tracks than one beside it. It spares other clips the search for cuts."""
         lasting = self.trails.lasting
-        return bool(lasting.min() < max(0.6 * np.quantile(lasting, 0.75), 0.3))
+        beside = np.pad(lasting, 1)
+        return bool((lasting < np.maximum(np.maximum(beside[:-2], beside[2:]) / 2, 0.15)).any())
 
     @property
     def rigid(self) -> bool:

@@ -28,7 +28,7 @@ AMPLE_PARALLAX = 10.0  # in one span; more than this adds little
 LOST_COST = 0.25  # of losing every track
 UNSEEN = {"moving": -2.0, "still": -6.0}  # the value of a span with nothing to follow: below that of any other
 SUBJECT_BONUS = 1.2
-CUT_COST = 4.0  # more than lies between an exact orbit and a frozen clip
+CUT_KEEPS = 0.15  # of its lead over UNSEEN, which puts the best clip with a cut below a frozen one
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class Rigidity:
         score = self.graded(findings, len(frames))
         if findings.may_cut and len(shots(frames, lambda _: progress(1))) > 1:
             assert score.curve is not None
-            return replace(score, value=score.value - CUT_COST, verdict="cut", curve=score.curve - CUT_COST)
+            cost = (1 - CUT_KEEPS) * max(score.value - UNSEEN[self.camera], 0)
+            return replace(score, value=score.value - cost, verdict="cut", curve=score.curve - cost)
         return score
 
     def graded(self, findings: Findings, count: int) -> Score:
