@@ -84,6 +84,7 @@ def test_a_users_text_is_shown_as_text(page):
         }""",
         MARKUP,
     )
+    page.get_by_role("button", name="View details").first.click()
     page.get_by_text(f"there is no scene at '{MARKUP}'").first.wait_for()
     page.get_by_text("Cannot show the scene").wait_for(state="attached")
     assert page.evaluate("() => [window.ran, document.querySelector('img[src=x]')]") == [None, None]
