@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -35,7 +34,8 @@ def find_masks(views: Sequence[View], nearness: np.ndarray, progress: Progress) 
     fresh = distinct(torch.from_numpy(pictures))
     if len(fresh) < 3:
         return nothing
-    rows = evenly(len(fresh), 1 + math.ceil((len(fresh) - 1) / max(1, round(len(fresh) / STEPS))))
+    # Every second frame will do where a step is two frames. A longer clip may be thinned already, and needs them all.
+    rows = evenly(len(fresh), len(fresh) // 2 + 1 if round(len(fresh) / STEPS) == 2 else len(fresh))
     searched = [fresh[row] for row in rows]
     shown, images, nearness = [views[frame] for frame in searched], pictures[searched], nearness[searched]
     around = _around_followed(images, nearness)
