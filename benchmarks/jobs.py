@@ -197,7 +197,7 @@ def main() -> None:
     arguments = options.parse_args()
     enter(arguments.cache)
     names = [name for name in arguments.jobs if "COMFYUI_PATH" in os.environ or not JOBS[name].needs_comfyui]
-    cells = {}
+    cells: dict[tuple[str, str], str] = {}
     for size in arguments.sizes:
         alone(make, size, "lift" not in names)
         cells |= {(name, size): cell(name, size) for name in names if size in JOBS[name].sizes}

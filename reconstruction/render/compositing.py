@@ -106,7 +106,7 @@ def _rounds(
                 odds = alpha.div_(left)
                 left[:, 0] *= transmittance.index_select(0, some)
                 left = torch.threshold_(left.cumprod_(1), OPAQUE, 0.0)
-                transmittance.index_copy_(0, some, left[:, -1])
+                transmittance[some] = left[:, -1]
                 yield Round(some, ids, shape, fetched[..., len(shapes) :], odds, left.mul_(odds))
 
 
