@@ -8,6 +8,7 @@ import torch
 from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 
+from ..frames import evenly
 from ..holes import filled
 from ..maps import resized
 from ..scene import Actors, Scene
@@ -16,13 +17,13 @@ from ..tracking import fitted_size
 
 MOST_SUBJECTS = 16
 LONGEST = 512  # the side of the picture whose pixels become splats
+OUTLINES = 48  # that are compared, to choose the frame
+OFF_CENTRE = 0.05  # between outlines that are alike, the one nearer the clip's middle wins
 
 
 def cut_out(scene: Scene, subjects: np.ndarray) -> Actors:
     """The labelled subjects [T, h, w] of one frame as stiff bodies, which follow their masks and face the camera."""
-    areas = (subjects > 0).sum((1, 2))
-    typical = np.flatnonzero(areas >= np.median(areas[areas > 0]))
-    frame = int(typical[np.abs(typical - len(subjects) // 2).argmin()])
+    frame = _typical_frame(subjects > 0)
     labels, counts = np.unique(subjects[frame][subjects[frame] > 0], return_counts=True)
     labels = labels[np.argsort(-counts, kind="stable")][:MOST_SUBJECTS]
 
@@ -41,6 +42,19 @@ def cut_out(scene: Scene, subjects: np.ndarray) -> Actors:
     bones = torch.cat([torch.full((len(part), 4), bone) for bone, part in enumerate(parts)])
     weights = torch.eye(4)[0].repeat(len(bones), 1)
     return Actors(joined(*parts), bones, weights, wxyz, paths - paths[frame] @ turns.mT)
+
+
+def _typical_frame(masks: np.ndarray) -> int:
+    """The frame whose outline is most like the others of masks [T, h, w], among the larger and less hidden half."""
+    areas = masks.sum((1, 2))
+    frames = np.flatnonzero(areas)
+    frames = frames[evenly(len(frames), OUTLINES)]
+    centred = [np.roll(mask, -np.argwhere(mask).mean(0).round().astype(int), (0, 1)).ravel() for mask in masks[frames]]
+    outlines = np.array(centred, np.float32)
+    shared = outlines @ outlines.T
+    likeness = (shared / (areas[frames] + areas[frames, None] - shared)).mean(1)
+    worth = (areas[frames] >= np.median(areas[frames])) + likeness - OFF_CENTRE * np.abs(frames / len(masks) - 0.5)
+    return int(frames[worth.argmax()])
 
 
 def _path(scene: Scene, masks: np.ndarray, width: float) -> Tensor:

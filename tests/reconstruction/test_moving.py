@@ -115,3 +115,12 @@ def test_a_cut_out_is_out_of_sight_before_its_subject_enters():
     actors = cut_out(replace(scene, depth=torch.full_like(scene.depth, 3)), subjects.long().numpy())
     drawn = [float(render(posed(actors, frame), scene.cameras[frame]).alpha.sum()) for frame in (0, 3, 10)]
     assert drawn[:2] == [0, 0] and drawn[2] > 350
+
+
+def test_a_cut_out_is_not_taken_from_a_frame_whose_mask_holds_a_scrap():
+    scene = flight("orbit")[1]
+    subjects = torch.zeros_like(scene.moving, dtype=torch.long)
+    subjects[:, 40:60, 80:100] = 1
+    clean = cut_out(scene, subjects.numpy())
+    subjects[len(subjects) // 2, 20:40, 80:90] = 1
+    assert len(cut_out(scene, subjects.numpy()).gaussians) == len(clean.gaussians)
