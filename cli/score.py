@@ -1,7 +1,6 @@
 """`steerx score`: clips to a ranking, with a verdict and advice for each."""
 
 import json
-import re
 from argparse import Namespace
 from contextlib import nullcontext
 from functools import partial
@@ -10,7 +9,7 @@ from pathlib import Path
 from torch import Tensor
 
 from ..reconstruction.clips import read_clip, read_mask
-from ..reconstruction.collection import clips_in
+from ..reconstruction.collection import SCORE_FILE, clips_in
 from ..reconstruction.errors import SteerXError
 from ..reconstruction.export.pictures import write_video
 from ..reconstruction.export.staging import staged
@@ -21,7 +20,6 @@ from ..steering.assessment.ranking import Submission, as_json, as_text, failure,
 from . import choices
 from .console import bar
 
-RESULT = re.compile(r"ranking\.png|\d+_.*_(errors\.mp4|curve\.png)")
 FPS = 16
 
 
@@ -29,13 +27,13 @@ def score(arguments: Namespace) -> None:
     if arguments.reward == "rigidity" and arguments.reconstructor != "built-in":
         raise SteerXError("rigidity uses no reconstructor: add --reward gs-met3r or --reward dyn-met3r")
     names = [name for given in arguments.clips for name in clip_names(given)]
-    stems = [f"{number:02d}_{Path(name).resolve().stem[:80]}" for number, name in enumerate(names, 1)]
+    stems = [f"{number:02d}_{Path(name).resolve().stem[:60]}" for number, name in enumerate(names, 1)]
     with staged(arguments.out, is_result, arguments.overwrite) if arguments.out else nullcontext() as stage:
 
         def write_overlay(index: int, frames: Tensor, assessment: Assessment, progress: Progress) -> None:
             if stage:
                 marked = (overlay(frames[frame], assessment, frame) for frame in each(range(len(frames)), progress))
-                write_video(marked, frames.shape[2], frames.shape[1], FPS, stage / f"{stems[index]}_errors.mp4")
+                write_video(marked, frames.shape[2], frames.shape[1], FPS, stage / f"{stems[index]}.errors.mp4")
 
         mask = None if arguments.mask is None else read_mask(arguments.mask)
         reward = choices.reward(arguments)
@@ -46,7 +44,7 @@ def score(arguments: Namespace) -> None:
             ranking_picture(entries).save(stage / "ranking.png")
             for stem, entry in zip(stems, entries, strict=True):
                 if entry.assessment:
-                    curve_picture(entry).save(stage / f"{stem}_curve.png")
+                    curve_picture(entry).save(stage / f"{stem}.curve.png")
     print(json.dumps(as_json(entries), indent=1) if arguments.json else as_text(entries))
     if any(entry.error for entry in entries):
         raise failure(entries)
@@ -62,4 +60,4 @@ def frames_in(name: str, progress: Progress) -> Tensor:
 
 
 def is_result(path: Path) -> bool:
-    return bool(RESULT.fullmatch(path.as_posix()))
+    return bool(SCORE_FILE.fullmatch(path.as_posix()))

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -34,13 +35,24 @@ def test_a_folder_is_ranked_and_drawn_and_earlier_results_are_kept(tmp_path, cap
     assert main(["score", "clips", "--out", "out"]) == 0
     out = capsys.readouterr().out
     assert out.index("orbit.mp4") < out.index("cut.mp4")
-    names = {"ranking.png", "01_cut_curve.png", "01_cut_errors.mp4", "02_orbit_curve.png", "02_orbit_errors.mp4"}
+    names = {"ranking.png", "01_cut.curve.png", "01_cut.errors.mp4", "02_orbit.curve.png", "02_orbit.errors.mp4"}
     assert {file.name for file in (tmp_path / "out").iterdir()} == names
-    drawn = read_clip(tmp_path / "out/02_orbit_errors.mp4").frames
+    drawn = read_clip(tmp_path / "out/02_orbit.errors.mp4").frames
     assert (drawn[..., 1] - room("orbit", 200).float().mean(3)).abs().median() < 10
     assert main(["score", "clips/orbit.mp4", "--out", "out"]) == 1
     assert main(["score", "clips/orbit.mp4", "--out", "out", "--overwrite"]) == 0
     assert len(list((tmp_path / "out").iterdir())) == 3
+
+
+def test_only_its_own_files_are_overwritten_and_they_are_never_taken_for_clips(tmp_path, capsys):
+    (tmp_path / "clips/2024_run").mkdir()
+    mine = [tmp_path / "clips" / name for name in ("01_loss_curve.png", "2024_run/01_cut.curve.png")]
+    for file in mine:
+        file.write_text("mine")
+    for out in ("clips", "clips/scores", "clips"):
+        assert main(["score", "clips", "--out", out, "--overwrite", "--json"]) == 0
+        assert [Path(entry["clip"]).name for entry in json.loads(capsys.readouterr().out)] == ["cut.mp4", "orbit.mp4"]
+    assert [file.read_text() for file in mine] == ["mine", "mine"]
 
 
 def test_a_mask_is_read_from_an_image(tmp_path, capsys):
