@@ -11,9 +11,7 @@ from .base import FEATURES, RECONSTRUCTOR, Inputs, Node, socket
 
 class CheckInstall(Node):
     TITLE = "Check Install"
-    DESCRIPTION = (
-        "Checks the pack, and any weights that you connect, against the known geometry of a traced room."
-    )
+    DESCRIPTION = "Checks the pack, and any weights that you connect, against the known geometry of a traced room."
     CATEGORY = "SteerX/Load"
     OUTPUT_NODE = True
     RETURN_TYPES = ("STRING",)

@@ -17,6 +17,7 @@ from .base import REWARD, Inputs, Node, as_image, socket
 from .frames import frames_of, rgb_of
 
 MAP_SIDE, MAP_FRAMES = 320, 121  # of a VIDEO's error map. At full size, ten of them would fill the memory
+ALL_MAP_FRAMES = 10 * MAP_FRAMES  # which more clips share: 1.5 GB at most
 
 
 class ScoreClips(Node):
@@ -32,7 +33,7 @@ class ScoreClips(Node):
         "For each clip. Higher is better, and a clip with a fault is 10 or 20 lower.",
         "For each clip: ok, no_parallax, cut, too_dynamic or low_texture; or unreadable.",
         f"For each clip, its frames in grey, and red where the geometry breaks. Those of a VIDEO are shrunk to "
-        f"{MAP_SIDE} pixels and {MAP_FRAMES} frames.",
+        f"{MAP_SIDE} pixels and {MAP_FRAMES} frames, or fewer if there are over ten clips.",
         "For each clip, the score by frame, as a picture.",
         "The clip that ranks first, whole. For Reconstruct, with the next two outputs.",
         "The first frame of its best range, counted from 0.",
@@ -75,7 +76,7 @@ class ScoreClips(Node):
         def draw(index: int, frames: Tensor, assessment: Assessment, progress: Progress) -> None:
             count, height, width, _ = frames.shape
             if not isinstance(clips[index], Tensor):
-                count = min(count, MAP_FRAMES)
+                count = min(count, MAP_FRAMES, max(1, ALL_MAP_FRAMES // len(clips)))
                 width, height = (side + side % 2 for side in fitted_size(width, height, MAP_SIDE))  # as H.264 needs
             overlays[index] = torch.empty(count, height, width, 3)
             for place, frame in enumerate(each(evenly(len(frames), count), progress)):

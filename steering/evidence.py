@@ -1,5 +1,7 @@
 """A reward's evidence as pictures."""
 
+import unicodedata
+
 from PIL import ImageDraw, ImageFont
 from torch import Tensor
 
@@ -16,4 +18,9 @@ def marked(frame: Tensor, errors: Tensor) -> Tensor:
 
 
 def write(pen: ImageDraw.ImageDraw, at: tuple[int, int], text: str, size: int, colour: str = INK) -> None:
-    pen.text(at, text, colour, ImageFont.load_default(size))
+    pen.text(at, unaccented(text), colour, ImageFont.load_default(size))
+
+
+def unaccented(text: str) -> str:
+    """Pillow's own font draws an accented letter as a box."""
+    return "".join(letter for letter in unicodedata.normalize("NFD", text) if not unicodedata.combining(letter))

@@ -17,7 +17,7 @@ from ...reconstruction.shots import shots
 from ..rewards.grading import LOWEST
 from ..rewards.rigidity import Rigidity
 from ..rewards.score import Reward, Score, Verdict
-from .ignored import ignored_masks, painted_out
+from .ignored import ignored_masks, narrowed, painted_out
 from .movement import Movement, movement_of
 from .pieces import SHORTEST, Piece, pieces_of, taken
 
@@ -83,13 +83,14 @@ def assess(
     """Judge frames [T, H, W, 3] shot by shot, without bars, repeats, a logo, or the `mask` [T or 1, h, w]."""
     check_clip(frames)
     area = picture_area(frames)
-    ignored, frames = ignored_masks(frames, area, mask), frames[:, area[0], area[1]]
+    ignored, whole, frames = ignored_masks(frames, area, mask), frames, frames[:, area[0], area[1]]
     cut = shots(frames, portion(progress, 0, 0.15))
     pieces = pieces_of(frames, ignored, cut, portion(progress, 0.15, 0.35))
     scores = []
     for index, piece in enumerate(pieces):
         stage = portion(portion(progress, 0.35, 0.7), index / len(pieces), (index + 1) / len(pieces))
-        scores.append(_rewarded(reward or Rigidity(), frames, ignored, piece, len(cut) > 1, stage))
+        its_reward = narrowed(reward or Rigidity(), whole, area, piece.kept)
+        scores.append(_rewarded(its_reward, frames, ignored, piece, len(cut) > 1, stage))
     wants_travel = all(score.wants_travel for score in scores)
     shot = max(
         _by_shot(cut, pieces, scores),

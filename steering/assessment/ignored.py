@@ -1,12 +1,15 @@
 """What is no part of the scene: what the user masks, a logo, and a subject that the camera carries along."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...reconstruction.errors import SteerXError
 from ...reconstruction.frames import as_bytes, evenly
 from ...reconstruction.holes import filled
 from ...reconstruction.maps import resized
@@ -15,7 +18,9 @@ from ...reconstruction.parallax import BACKGROUND, fit_rigid, standing_share
 from ...reconstruction.progress import Progress, each
 from ...reconstruction.projective import quantile
 from ...reconstruction.tracking import fitted_size, small_greys
+from ..rewards.combine import Combine
 from ..rewards.findings import Findings, by_area, usual_parallax
+from ..rewards.score import Reward
 
 SIDE, LOOKS = 256, 9  # of the masks, and the frames in which a logo is looked for
 EDGE, BOLD = 3.0, 10.0  # grey levels a pixel: of any edge, and of a logo's
@@ -31,13 +36,20 @@ def ignored_masks(frames: Tensor, area: tuple[slice, slice], mask: Tensor | None
     logo = _logo(pictures)
     if mask is None:
         return logo.expand(len(frames), -1, -1) if logo.any() else None
-    width, height = fitted_size(frames.shape[2], frames.shape[1], SIDE)
-    rows, columns = (
-        slice(part.start * small // side, -(-part.stop * small // side))
-        for part, small, side in zip(area, (height, width), frames.shape[1:3], strict=True)
-    )
-    given = given_masks(mask, frames, range(len(frames)), width, height)[:, rows, columns].cpu()
+    given = _within(mask, frames, area, range(len(frames)))
+    if given.all():
+        raise SteerXError("The mask hides the whole picture. White is what to ignore: it may need inverting.")
     return given | resized(logo, given.shape[1:])
+
+
+def narrowed(reward: Any, frames: Tensor, area: tuple[slice, slice], kept: Sequence[int]) -> Reward:
+    """The reward for the `area` of some of frames [T, H, W, 3]. Its reconstructor may have a mask of them all."""
+    if isinstance(reward, Combine):
+        return Combine(tuple((narrowed(part, frames, area, kept), weight) for part, weight in reward.parts))
+    mask = getattr(getattr(reward, "reconstructor", None), "mask", None)
+    if mask is None or (len(kept), *frames[0][area].shape) == frames.shape:
+        return reward
+    return replace(reward, reconstructor=replace(reward.reconstructor, mask=_within(mask, frames, area, kept)))
 
 
 def painted_out(frames: Tensor, masks: Tensor, progress: Progress) -> Tensor:
@@ -72,6 +84,16 @@ def without_held_subject(findings: Findings) -> Findings | None:
         turns.append(-own @ behind / (behind @ behind + 1e-9))
     followed = 3 * votes >= len(spans) and np.median(turns) < TURNING
     return replace(findings, spans=spans, fits=fits) if followed else None
+
+
+def _within(mask: Tensor, frames: Tensor, area: tuple[slice, slice], used: Sequence[int]) -> Tensor:
+    """A user's mask over whole frames as bool [N, h, w], over the `area` of the frames used."""
+    width, height = fitted_size(frames.shape[2], frames.shape[1], SIDE)
+    rows, columns = (
+        slice(part.start * small // side, -(-part.stop * small // side))
+        for part, small, side in zip(area, (height, width), frames.shape[1:3], strict=True)
+    )
+    return given_masks(mask, frames, used, width, height)[:, rows, columns].cpu()
 
 
 def _logo(frames: Tensor) -> Tensor:

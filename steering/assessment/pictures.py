@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from ...reconstruction.maps import resized
-from ..evidence import CARD, CHOSEN, FAINT, INK, PAPER, WARNING, marked, write
+from ..evidence import CARD, CHOSEN, FAINT, INK, PAPER, WARNING, marked, unaccented, write
 from .advice import advice
 from .clip import Assessment
 from .ranking import Entry, camera_in_words, ranked
@@ -34,7 +34,7 @@ def curve_picture(entry: Entry) -> Image.Image:
     if found is None:
         write(pen, (20, 14), textwrap.fill(str(entry.error), 80), 16, WARNING)
         return image
-    write(pen, (20, 10), f"{_headline(found)}   {_shortened(entry.name, 36)}", 22)
+    write(pen, (20, 10), f"{_headline(found)}   {_name(entry, 36)}", 22)
     if found.curve is None:
         write(pen, (20, 60), "This reward gives no score by frame.", 16, FAINT)
         return image
@@ -59,13 +59,13 @@ def ranking_picture(entries: Sequence[Entry]) -> Image.Image:
         top, found = 10 + ROW * row, entry.assessment
         pen.rectangle((10, top, 169, top + ROW - 11), CARD)
         if found is None or entry.still is None:
-            write(pen, (184, top), f"not judged   {_shortened(entry.name, 30)}", 20, WARNING)
+            write(pen, (184, top), f"not judged   {_name(entry, 30)}", 20, WARNING)
             write(pen, (184, top + 28), textwrap.fill(str(entry.error), 95, max_lines=4), 15, FAINT)
             continue
         still = Image.fromarray(entry.still)
         still.thumbnail((160, ROW - 10))
         image.paste(still, (90 - still.width // 2, top + (ROW - 10 - still.height) // 2))
-        title = f"{row + 1}.  {_headline(found)}   {_shortened(entry.name, 44)}"
+        title = f"{row + 1}.  {_headline(found)}   {_name(entry, 44)}"
         write(pen, (184, top), title, 20, WARNING if found.faults else INK if row else CHOSEN)
         words = textwrap.fill(f"{camera_in_words(found)} {advice(found)}", 74, max_lines=4)
         write(pen, (184, top + 28), words, 15, FAINT)
@@ -79,7 +79,11 @@ def _headline(assessment: Assessment) -> str:
     return f"{assessment.score:.2f}, {assessment.verdict.replace('_', ' ')}"
 
 
-def _shortened(name: str, letters: int) -> str:
+def _name(entry: Entry, letters: int) -> str:
+    """The font has only Latin letters, so a name in another script gets the clip's number."""
+    name = unaccented(entry.name)
+    if not name.isascii():
+        name = f"{name.encode('ascii', 'replace').decode()} (clip {entry.number})"
     return name if len(name) <= letters else f"...{name[3 - letters :]}"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import median_filter
 from torch import Tensor
 
 from ...reconstruction.progress import Progress, portion
@@ -15,6 +16,7 @@ from .ignored import without_held_subject
 SHORTEST = 3  # frames that show a scene and test it
 LASTING = 0.6  # a long piece is halved if a smaller share of its tracks lasts from one frame looked at to the next
 WORSE, NOTICEABLE = 2.5, 0.6  # a span is spoilt if its misfit is this many times that of the good ones, and over this
+AROUND = 5  # spans: unless most of so many are spoilt, one has to be twice as bad, since a misfit is noisy
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Piece:
         sound = (lasting > np.median(lasting) / 3) & (lasting * trails.trust[:-1].sum(1) > ENOUGH_TRUST / 2)
         if fitted:
             misfits = np.array([misfit(span, fit) for span, fit in fitted])
-            good = misfits <= max(WORSE * np.quantile(misfits, 0.25), NOTICEABLE)
+            steady = median_filter(misfits, AROUND, mode="nearest").clip(misfits / 2, misfits)
+            good = steady <= max(WORSE * np.quantile(misfits, 0.25), NOTICEABLE)
             if self.findings.verdict == "too_dynamic":  # then even its better spans may be bad
                 good &= (misfits <= 1) & np.array([span.lost_share < 1 - LASTING for span, _ in fitted])
             starts, ends = np.array([(span.start, span.end) for span, _ in fitted]).T

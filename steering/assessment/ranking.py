@@ -17,6 +17,7 @@ from .advice import advice
 from .clip import Assessment, assess
 
 STILL_SIDE = 160
+MOST_NAMED = 3  # errors, in one line
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Submission:
 @dataclass(frozen=True)
 class Entry:
     name: str
+    number: int  # its place in the list, from 1
     assessment: Assessment | None
     error: str | None = None  # why there is no assessment; it names the clip
     still: np.ndarray | None = None  # [h, w, 3], from the middle of the best range
@@ -47,12 +49,13 @@ def judged(
             assessment = assess(frames, submission.reward, submission.mask, portion(stage, 0.3, 0.9))
         except SteerXError as error:
             message = str(error) if submission.name in str(error) else f"{submission.name}: {error}"
-            entries.append(Entry(submission.name, None, message))
+            entries.append(Entry(submission.name, index + 1, None, message))
             continue
         use(index, frames, assessment, portion(stage, 0.9, 1))
         middle = as_bytes(frames[assessment.best[len(assessment.best) // 2]][assessment.area]).numpy()
         size = fitted_size(middle.shape[1], middle.shape[0], STILL_SIDE)
-        entries.append(Entry(submission.name, assessment, still=cv2.resize(middle, size, interpolation=cv2.INTER_AREA)))
+        still = cv2.resize(middle, size, interpolation=cv2.INTER_AREA)
+        entries.append(Entry(submission.name, index + 1, assessment, still=still))
         del frames
     if all(entry.error for entry in entries):
         raise failure(entries)
@@ -62,7 +65,9 @@ def judged(
 
 def failure(entries: Sequence[Entry]) -> SteerXError:
     """One line on all that could not be judged."""
-    return SteerXError("; ".join(dict.fromkeys(entry.error for entry in entries if entry.error)))
+    errors = list(dict.fromkeys(entry.error for entry in entries if entry.error))
+    more = [f"and {len(errors) - MOST_NAMED} more"] if len(errors) > MOST_NAMED else []
+    return SteerXError("; ".join(errors[:MOST_NAMED] + more))
 
 
 def ranked(entries: Sequence[Entry]) -> list[int]:
@@ -86,6 +91,7 @@ def as_text(entries: Sequence[Entry]) -> str:
             lines.append(f"{'':15}{camera_in_words(found)} {advice(found)}")
         else:
             lines.append(f"{'':15}{'not judged':<12} {entry.name}")
+            lines.append(f"{'':15}{entry.error}")
     return "\n".join(lines)
 
 

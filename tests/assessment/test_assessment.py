@@ -1,5 +1,7 @@
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
+import numpy as np
 import pytest
 import torch
 
@@ -14,10 +16,15 @@ from comfyui_steerx.benchmarks.twins import (
 )
 from comfyui_steerx.checks.warps import frozen, warped
 from comfyui_steerx.demo.tracer import traced_clip
+from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor
 from comfyui_steerx.reconstruction.errors import SteerXError
-from comfyui_steerx.steering.assessment import assess, best_range, camera_movement
+from comfyui_steerx.reconstruction.masked import given_masks
+from comfyui_steerx.reconstruction.progress import silent
+from comfyui_steerx.steering.assessment import assess, best_range, camera_movement, pieces
 from comfyui_steerx.steering.assessment.advice import advice
-from comfyui_steerx.steering.assessment.pictures import overlay
+from comfyui_steerx.steering.assessment.pictures import curve_picture, overlay, ranking_picture
+from comfyui_steerx.steering.assessment.pieces import pieces_of
+from comfyui_steerx.steering.assessment.ranking import Entry
 from comfyui_steerx.steering.rewards.combine import Combine
 from comfyui_steerx.steering.rewards.rigidity import Rigidity
 from comfyui_steerx.steering.rewards.score import Score
@@ -94,6 +101,8 @@ def test_a_mask_hides_a_subject_from_any_reward_and_fits_frames_with_bars():
         assert not red[:40].any()
     with pytest.raises(SteerXError, match="one for each of 25 frames"):
         assess(frames, mask=masks[:3])
+    with pytest.raises(SteerXError, match="hides the whole picture"):
+        assess(frames, mask=torch.ones(1, 64, 64))
 
 
 def test_no_parallax_is_no_fault_where_a_still_camera_is_wanted():
@@ -121,6 +130,44 @@ def test_a_long_clip_is_followed_in_pieces_and_progress_only_rises():
     found = assess(torch.cat([fast, fast.flip(0)[1:-1]] * 8), progress=seen.append)
     assert found.verdict == "ok" and len(found.best) == 384
     assert all(later >= earlier - 1e-9 for earlier, later in pairwise(seen)) and seen[-1] == 1
+
+
+def test_a_name_that_the_font_cannot_spell_still_tells_the_clip():
+    found, still = assess(room("orbit", SEED)[:4]), np.zeros((8, 8, 3), np.uint8)
+
+    def drawn(name, number=1):
+        entry = Entry(name, number, found, still=still)
+        return curve_picture(entry), ranking_picture([entry])
+
+    assert drawn("café ñ") == drawn("cafe n", 2) != drawn("cafe m")
+    assert drawn("日本", 2) == drawn("?? (clip 2)")
+
+
+@pytest.mark.parametrize(
+    ("bad", "spoilt"), [({5: 1.1, 6: 0.9}, []), ({5: 2.0}, [10, 11]), ({4: 0.9, 5: 0.9, 6: 0.9}, list(range(8, 14)))]
+)
+def test_only_a_lasting_or_a_severe_misfit_ends_the_best_range(monkeypatch, bad, spoilt):
+    (piece,) = pieces_of(room("orbit", SEED), None, [range(25)], silent)
+    spans = [replace(span, start=2 * at, end=2 * at + 2) for at, span in enumerate(piece.findings.spans[:12])]
+    piece = replace(piece, findings=replace(piece.findings, spans=spans, fits=piece.findings.fits[:12]))
+    monkeypatch.setattr(pieces, "misfit", lambda span, fit: bad.get(span.start // 2, 0.3))
+    assert np.flatnonzero(~piece.sound_steps()).tolist() == spoilt
+
+
+def test_a_reconstructors_own_mask_follows_the_frames_that_its_reward_is_shown():
+    @dataclass(frozen=True)
+    class Masked:
+        reconstructor: BuiltinReconstructor
+
+        def __call__(self, frames, progress):
+            masks = given_masks(self.reconstructor.mask, frames, range(len(frames)), 192, 128)
+            return Score(float((masks == (frames[..., 0] > frames[..., 2])).float().mean()))
+
+    clean = room("orbit", SEED)
+    for frames in (barred(clean.repeat_interleave(2, 0), 32, 0), spliced([clean, room("orbit", SEED + 1)], (18,))):
+        reward = Masked(BuiltinReconstructor(mask=(frames[..., 0] > frames[..., 2]).float()))
+        assert assess(frames, reward).value > 0.99
+        assert assess(frames, Combine(((reward, 2.0),))).value > 1.98
 
 
 def test_the_generated_clips_are_judged_and_ranked(clip):

@@ -33,6 +33,7 @@ def test_a_folder_is_ranked_in_spite_of_a_bad_clip_and_its_best_range_is_passed_
     assert best is clips[1] and (first, last) == (6, 24)
     assert maps[1].shape == (25, 128, 192, 3) and not torch.equal(*curves[:2])
     assert ranking.index("b cut é.MP4") < ranking.index("a still") < ranking.index("c.mp4")
+    assert "c.mp4 is not a readable video" in ranking
     (scene,) = node("SteerXReconstruct", video=best, first_frame=first, last_frame=last)
     assert len(scene.cameras) == 19 and scene.depth_measured
 
@@ -56,6 +57,16 @@ def test_nothing_to_judge_is_refused(node):
         node("SteerXScoreClips")
     with pytest.raises(SteerXError, match=r"clip 1: .*2 frames"):
         node("SteerXScoreClips", images=[torch.zeros(1, 64, 64, 3)])
+    with pytest.raises(SteerXError, match=r"clip 3: [^;]*; and 78 more$"):
+        node("SteerXScoreClips", images=[torch.zeros(1, 64, 64, 3)] * 81)
+
+
+def test_the_error_maps_of_many_videos_share_their_memory(node, folder, monkeypatch):
+    monkeypatch.setattr("comfyui_steerx.nodes.score.ALL_MAP_FRAMES", 12)
+    write_video(room("orbit", 200)[:9], 192, 128, 16, folder / "take.mp4")
+    (clips,) = node("SteerXLoadClips")
+    (whole,), many = (node("SteerXScoreClips", video=clips * count)[2] for count in (1, 4))
+    assert len(whole) == 9 and len(many) == 4 and all(torch.equal(part, whole[::4]) for part in many)
 
 
 def test_a_folder_of_images_is_one_clip_and_a_change_to_it_is_noticed(node, folder):
