@@ -262,7 +262,8 @@ class PickCandidate(Node):
         """Of a batch, each item's candidate of that number."""
         if candidate > (count := min(len(each.finalists) for each in each_of(report))):
             raise SteerXError(
-                f"there is no candidate {candidate}: the search finished {count} of them; best-of-n finishes all"
+                f"there is no candidate {candidate}: the search finished {count} of them, and best-of-n finishes one "
+                "for each particle"
             )
         picked = [each.finalists[candidate - 1 if candidate else each.lineage[-1]] for each in each_of(report)]
         shared = picked[0] if len(picked) == 1 else {}  # an item's mask and place in its batch fit no other

@@ -11,6 +11,8 @@ from .base import SCENE, Inputs, Node, socket
 from .places import places
 from .scene import SCENE_INPUT
 
+FIRST_SAVED = "steerx/scene_00001"
+
 
 class SaveScene(Node):
     TITLE = "Save Scene"
@@ -53,7 +55,7 @@ class LoadScene(Node):
     @classmethod
     def INPUT_TYPES(cls) -> Inputs:
         tooltip = "A scene's folder or its .safetensors file, within the input folder or else the output folder."
-        return {"required": {"path": socket("STRING", tooltip, default="steerx/scene_00001")}}
+        return {"required": {"path": socket("STRING", tooltip, default=FIRST_SAVED)}}
 
     @classmethod
     def IS_CHANGED(cls, path: str | None = None) -> str:
@@ -80,4 +82,6 @@ def find_scene(name: str) -> Path:
         file = (place / SCENE_FILE if place.is_dir() else place).resolve()
         if any(map(file.is_relative_to, roots)) and file.is_file():
             return file
-    raise SteerXError(f"there is no scene at {name!r} in the input or the output folder")
+    raise SteerXError(
+        f"there is no scene at {name!r} in the input or the output folder: give a path in one, such as {FIRST_SAVED}"
+    )

@@ -62,21 +62,17 @@ def chart(report: Report) -> Image.Image:
             write(pen, (MARGIN, top + 26), f"noise {report.noise_levels[round_.step]:.2f}", 13, FAINT)
         for column in sorted(range(round_.size), key=lambda column: column == chosen):  # the green line goes on top
             x, won, middle = left(row, column), column == chosen, layout.card[0] // 2
-            origin = report.rounds[row - 1].offspring[column] if row else None
-            if origin:
-                ends = [(left(row - 1, origin.parent) + middle, top - RISE), (x + middle, top)]
+            if row:
+                parent = report.rounds[row - 1].offspring[column].parent
+                ends = [(left(row - 1, parent) + middle, top - RISE), (x + middle, top)]
                 pen.line(ends, CHOSEN if won else FAINT, 4 if won else 2)
             box = (x, top, x + layout.card[0] - 1, top + heights[row] - 1)
             pen.rectangle(box, CARD)
-            caption = ORIGINS[origin.move] if origin else "start"
             if round_.looks:
                 image.paste(strip(round_.looks[column], layout), (x, top))
-                caption = f"{verdict(round_.looks[column])}   {caption}"
-            if final and round_.size > 1:  # for Pick Candidate
-                caption = f"#{column + 1}  {caption}"
-            write(
-                pen, (x + 8, box[3] - CAPTION + 5), caption, 16 if layout.card[0] > 150 else 11, CHOSEN if won else INK
-            )
+            size = 16 if layout.card[0] > 150 else 11
+            words = caption(report, row, column, layout.card[0] * 7 // (4 * size))
+            write(pen, (x + 8, box[3] - CAPTION + 5), words, size, CHOSEN if won else INK)
             if won:
                 pen.rectangle(box, outline=CHOSEN, width=3)
     return image
@@ -98,6 +94,17 @@ def strip(look: Look, layout: Layout) -> Image.Image:
         stills[middle] = marked(stills[middle], look.faults[middle])
     shown = stills[middle + 1 - layout.stills :][: layout.stills] if layout.stills < len(stills) else stills
     return Image.fromarray(as_bytes(torch.cat(list(shown), 1)).numpy()).resize((layout.card[0], layout.still[1]))
+
+
+def caption(report: Report, row: int, column: int, letters: int) -> str:
+    """Finalists have their number for Pick Candidate, and their stock seed if there is one and the card has room."""
+    round_ = report.rounds[row]
+    origin = ORIGINS[report.rounds[row - 1].offspring[column].move] if row else "start"
+    score = f"{verdict(round_.looks[column])}   " if round_.looks else ""
+    if row < len(report.rounds) - 1 or round_.size == 1:
+        return score + origin
+    lead, seed = f"#{column + 1}  {score}", report.stock_seed_of(row, column)
+    return seeded if seed is not None and len(seeded := f"{lead}seed {seed}") <= letters else lead + origin
 
 
 def verdict(look: Look) -> str:

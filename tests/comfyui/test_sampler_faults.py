@@ -9,6 +9,7 @@ import torch
 
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.progress import silent
+from comfyui_steerx.steering.chart import caption
 from comfyui_steerx.steering.rewards.score import Score
 from comfyui_steerx.steering.search.strategies import STRATEGIES
 
@@ -233,6 +234,15 @@ def test_any_finished_candidate_can_be_picked_without_sampling_again(node, steer
         assert torch.equal(each, stock(seed=candidate["stock_seed"]))
     with pytest.raises(SteerXError, match=r"Pick Candidate: .*finished 1 .*best-of-n"):
         node("SteerXPickCandidate", report=steered(particles=1)[1], candidate=2)
+
+
+def test_a_finalists_card_has_its_number_and_its_whole_seed_or_none_of_it(steered):
+    report = steered(strategy="best-of-n", particles=3)[1]
+    for index, candidate in enumerate(report.as_json()["checkpoints"][-1]["candidates"]):
+        lead = f"#{index + 1}  {candidate['score']:.3f}"
+        wide, narrow = (caption(report, 0, index, letters) for letters in (60, 12))
+        assert wide.startswith(lead) and wide.endswith(f"seed {candidate['stock_seed']}")
+        assert narrow.startswith(lead) and narrow.endswith("start")
 
 
 def test_a_candidate_that_was_dropped_early_has_its_stock_seed_until_it_forks(steered):
