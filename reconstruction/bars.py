@@ -4,6 +4,8 @@ A bar is black in every frame, ends at a straight edge that never moves, and has
 has no partner, and neither a dark scene nor a product on black has the edge.
 """
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 from torch import Tensor
@@ -37,6 +39,15 @@ def picture_area(frames: Tensor) -> tuple[slice, slice]:
     shares = (rows.stop - rows.start) / height, (columns.stop - columns.start) / width
     is_a_thing = max(shares) < 1 and shares[0] * shares[1] < SMALLEST_INSET
     return whole if is_a_thing else (rows, columns)
+
+
+def within_area(maps: Tensor, area: tuple[slice, slice], shape: Sequence[int]) -> Tensor:
+    """The part of maps [N, h, w], which span whole frames of `shape`, that covers their picture `area`."""
+    rows, columns = (
+        slice(part.start * small // side, -(-part.stop * small // side))
+        for part, small, side in zip(area, maps.shape[1:], shape, strict=True)
+    )
+    return maps[:, rows, columns]
 
 
 def _may_be_bars(ends: Tensor) -> bool:

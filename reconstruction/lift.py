@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from .bars import picture_area
+from .bars import picture_area, within_area
 from .blanks import blank_frames
 from .errors import SteerXError
 from .frames import WHOLE, as_bytes, check_clip, evenly
@@ -52,7 +52,7 @@ def lift_clip(
         _check_one_shot(frames, portion(progress, 0, 0.04))
         images, shown = as_bytes(frames), _worth_showing(frames, blank)
         if mask is not None:
-            mask = mask[:, _scaled(rows, mask.shape[1] / height), _scaled(columns, mask.shape[2] / width)]
+            mask = within_area(mask, (rows, columns), (height, width))
             lifter = replace(lifter, mask=mask if len(mask) == 1 else mask[shown])
         with renumbered(shown):
             scene = lifter(images if len(shown) == len(images) else images[shown], portion(progress, 0.04, 1))
@@ -94,11 +94,6 @@ def _mask_of_part(mask: Tensor, part: slice, count: int) -> Tensor:
     if mask.min() > 0.5:
         raise SteerXError(ALL_MOVING)
     return mask
-
-
-def _scaled(lines: slice, factor: float) -> slice:
-    start = int(lines.start * factor + 0.499)
-    return slice(start, max(start + 1, round(lines.stop * factor)))
 
 
 def _worth_showing(frames: Tensor, blank: np.ndarray) -> list[int]:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...reconstruction.bars import within_area
 from ...reconstruction.errors import SteerXError
 from ...reconstruction.frames import as_bytes, evenly
 from ...reconstruction.holes import filled
@@ -88,12 +89,8 @@ def without_held_subject(findings: Findings) -> Findings | None:
 
 def _within(mask: Tensor, frames: Tensor, area: tuple[slice, slice], used: Sequence[int]) -> Tensor:
     """A user's mask over whole frames as bool [N, h, w], over the `area` of the frames used."""
-    width, height = fitted_size(frames.shape[2], frames.shape[1], SIDE)
-    rows, columns = (
-        slice(part.start * small // side, -(-part.stop * small // side))
-        for part, small, side in zip(area, (height, width), frames.shape[1:3], strict=True)
-    )
-    return given_masks(mask, frames, used, width, height)[:, rows, columns].cpu()
+    whole = given_masks(mask, frames, used, *fitted_size(frames.shape[2], frames.shape[1], SIDE))
+    return within_area(whole, area, frames.shape[1:3]).cpu()
 
 
 def _logo(frames: Tensor) -> Tensor:
