@@ -2,10 +2,11 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, max_pool2d
+from torch.nn.functional import max_pool2d
 
 from .cameras import Cameras
 from .frames import evenly
+from .maps import resized
 from .progress import Progress, each
 from .scene import Gaussians, Scene
 
@@ -51,11 +52,8 @@ def settle_floaters(
 def floating(gaussians: Gaussians, scene: Scene) -> Tensor:
     """Which Gaussians [G] the scene's still pixels see straight through, or its cameras have against the lens."""
     views, (height, width) = evenly(len(scene.images), WITNESSES), scene.depth.shape[1:]
-    colours = torch.cat(
-        [
-            interpolate(scene.images[view, None].permute(0, 3, 1, 2) / 255, (height, width), mode="area")
-            for view in views
-        ]
+    colours = torch.stack(
+        [resized(scene.images[view].permute(2, 0, 1) / 255, (height, width), "area") for view in views]
     )
     evidence, _, clearances = _evidence(colours.permute(0, 2, 3, 1), scene.depth[views], scene.confidence[views])
     if scene.moving is not None:

@@ -11,6 +11,7 @@ from torch.nn.functional import interpolate, max_pool2d
 from .cameras import Cameras
 from .errors import SteerXError
 from .holes import filled
+from .maps import resized
 from .progress import Progress, each, portion
 from .scene import Gaussians
 from .splatting import splat_views
@@ -28,8 +29,8 @@ def given_masks(mask: Tensor | None, frames: Tensor, used: Sequence[int], width:
     if mask.ndim != 3 or len(mask) not in (1, len(frames)) or 0 in mask.shape:
         raise SteerXError(UNFIT_MASK.format(len(frames), list(mask.shape)))
     rows = (mask[index, None, None].float() for index in (used if len(mask) > 1 else [0]))
-    resized = [interpolate(row, (height, width), mode="bilinear", antialias=True)[0] > 0.5 for row in rows]
-    return torch.cat(resized).expand(len(used), -1, -1)
+    masks = [interpolate(row, (height, width), mode="bilinear", antialias=True)[0] > 0.5 for row in rows]
+    return torch.cat(masks).expand(len(used), -1, -1)
 
 
 def still_splats(
@@ -41,7 +42,7 @@ def still_splats(
     for view in each(range(len(depth)), portion(progress, 0, 0.1)):
         wide = max_pool2d(moving[view, None].float(), 2 * reach + 1, 1, reach)[0] > 0
         holes = moving[view] if wide.all() else wide
-        large = interpolate(holes[None, None].float(), images.shape[1:3], mode="bilinear")[0, 0] > 0
+        large = resized(holes.float(), images.shape[1:3]) > 0
         backdrops.append((filled(images[view], large), filled(depth[view], holes), confidence[view] * ~holes))
     images, depth, confidence = (torch.stack(maps) for maps in zip(*backdrops, strict=True))
     return splat_views(images, cameras, depth, confidence, range(len(depth)), portion(progress, 0.1, 1))

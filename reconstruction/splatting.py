@@ -11,10 +11,11 @@ import cv2
 import roma
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, normalize
+from torch.nn.functional import normalize
 
 from .cameras import Cameras
 from .floaters import OTHER_COLOUR, SAME_SURFACE, settle_floaters
+from .maps import resized
 from .progress import Progress, each, portion, silent
 from .scene import Gaussians
 from .tracking import fitted_size
@@ -69,7 +70,7 @@ def splat_views(
     """
     keys = sorted(keyframes, key=lambda frame: abs(frame - keyframes[len(keyframes) // 2]))
     frames = keys + [(first + second) // 2 for first, second in pairwise(sorted(keys)) if second - first > 1]
-    colours = torch.stack([_resized(images[frame], *depth.shape[:0:-1]) for frame in frames])
+    colours = torch.stack([_colours(images[frame], *depth.shape[:0:-1]) for frame in frames])
     settled, doubtful = settle_floaters(
         colours, cameras[frames], depth[frames], confidence[frames], portion(progress, 0, 0.3)
     )
@@ -117,7 +118,7 @@ def _covering(
     return discs
 
 
-def _resized(image: Tensor, width: int, height: int) -> Tensor:
+def _colours(image: Tensor, width: int, height: int) -> Tensor:
     """A uint8 image as floats [height, width, 3]."""
     method = cv2.INTER_AREA if width < image.shape[1] else cv2.INTER_CUBIC
     return torch.from_numpy(cv2.resize(image.numpy(), (width, height), interpolation=method)) / 255
@@ -125,14 +126,14 @@ def _resized(image: Tensor, width: int, height: int) -> Tensor:
 
 def _sheet(image: Tensor, camera: Cameras, depth: Tensor, doubtful: Tensor, width: int, height: int) -> Sheet:
     camera = camera.resized(width, height)
-    maps = torch.stack([1 / depth, doubtful.float()])[None]
-    smooth, blocky = (interpolate(maps, (height, width), mode=mode)[0] for mode in ("bilinear", "nearest-exact"))
+    maps = torch.stack([1 / depth, doubtful.float()])
+    smooth, blocky = (resized(maps, (height, width), mode) for mode in ("bilinear", "nearest-exact"))
     depth = 1 / torch.where((smooth[0] / blocky[0] - 1).abs() < SAME_SURFACE / 2, smooth[0], blocky[0])
 
     points = camera.unproject(depth[None])[0]  # [h, w, 3]
     facing = camera.world_to_camera[0, :2, :3] / camera.intrinsics[0].diagonal()[:2, None] * depth[..., None, None]
     sides = torch.stack([_side(points, facing[:, :, axis], 1 - axis) for axis in (0, 1)], 2)
-    discs = Discs(*(part.flatten(0, 1) for part in (points, sides, _resized(image, width, height))))
+    discs = Discs(*(part.flatten(0, 1) for part in (points, sides, _colours(image, width, height))))
     return Sheet(camera, discs, depth.flatten(), blocky[1].flatten() > 0)
 
 

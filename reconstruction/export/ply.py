@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from numpy.lib.recfunctions import unstructured_to_structured
 from torch import Tensor
-from torch.nn.functional import interpolate
 
+from ..maps import resized
 from ..scene import Gaussians, Scene
 
 SPLAT_FILE = "scene.ply"
@@ -35,10 +35,10 @@ def write_ply(gaussians: Gaussians, path: Path) -> None:
 def write_points(scene: Scene, frame: int, path: Path) -> None:
     """A point for each pixel of one frame's depth map, row by row."""
     depth = scene.depth[frame]
-    image = scene.images[frame].permute(2, 0, 1)[None].float()
+    image = scene.images[frame].permute(2, 0, 1).float()
     maps = [
         scene.cameras[frame].unproject(depth[None])[0],
-        interpolate(image, depth.shape, mode="area")[0].permute(1, 2, 0).round(),
+        resized(image, depth.shape, "area").permute(1, 2, 0).round(),
         scene.confidence[frame, ..., None],
         (torch.zeros_like(depth) if scene.moving is None else scene.moving[frame])[..., None],
     ]

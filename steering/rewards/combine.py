@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from ...reconstruction.errors import SteerXError
+from ...reconstruction.maps import resized
 from ...reconstruction.progress import Progress, portion, silent
 from .score import Reward, Score
 
@@ -44,7 +44,7 @@ def _worst(maps: list[Tensor]) -> Tensor | None:
     if not maps:
         return None
     size = max((errors.shape[1:] for errors in maps), key=math.prod)
-    return torch.cat([interpolate(errors[None].float().cpu(), size, mode="bilinear") for errors in maps]).amax(0)
+    return torch.stack([resized(errors.float().cpu(), size) for errors in maps]).amax(0)
 
 
 def _summed(scores: list[tuple[Score, float]], count: int) -> Tensor | None:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
+from ...reconstruction.maps import resized
 from ...reconstruction.scene import Views
 
 HIDDEN = 0.85  # a surface at less than this share of a point's depth hides it
@@ -34,12 +34,10 @@ def with_colours(comparison: Comparison, pictures: Tensor, drawn: Tensor) -> Com
 
 def shrunk(maps: Tensor, size: tuple[int, int]) -> Tensor:
     """Masks or shares [N, H, W] as shares [N, h, w]."""
-    return interpolate(maps[:, None].float(), size, mode="area")[:, 0]
+    return resized(maps.float(), size, "area")
 
 
 def depth_at(views: Views, size: tuple[int, int]) -> Tensor:
     """Depth [N, h, w] at another size, with nothing made up between a near surface and a far one."""
-    smooth, blocky = (
-        interpolate(views.depth[:, None], size, mode=mode)[:, 0] for mode in ("bilinear", "nearest-exact")
-    )
+    smooth, blocky = (resized(views.depth, size, mode) for mode in ("bilinear", "nearest-exact"))
     return torch.where((smooth / blocky - 1).abs() < 0.03, smooth, blocky)
