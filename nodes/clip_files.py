@@ -50,7 +50,10 @@ def find_clips(name: str) -> list[Path]:
 
     check_inside(found := places(name.strip(), [root]))
     if not found[0].exists():
-        raise SteerXError(f"there is no {name!r} in the input folder: put your clips in {found[0]}")
+        raise SteerXError(
+            f"there is no {name!r} in the input folder: put your clips in {found[0]}, or change path, which is read "
+            'from inside that folder: "clips", not "input/clips"'
+        )
     clips = clips_in(found[0])
     check_inside([*clips, *(file for clip in clips for file in files_of(clip))])
     if len(clips) > MOST_CLIPS:

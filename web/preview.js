@@ -33,6 +33,7 @@ app.registerExtension({
   afterConfigureGraph: () => restore(app.nodeOutputs),
 
   nodeCreated(node) {
+    if (node.comfyClass === "SteerXScoreClips") node.setSize([560, 460]); // or its ranking is too small to read
     if (node.comfyClass !== "SteerXPreview") return;
     const fps = node.widgets.find((widget) => widget.name === "fps");
     const player = new Player(() => fps.value);

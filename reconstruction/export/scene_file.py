@@ -81,7 +81,10 @@ def read_scene(path: Path) -> Scene:
                 raise SteerXError(f"{path} is damaged: {fault}")
             tensors = {name: file.get_tensor(name).clone() for name in slices}  # not views of the mapped file
     except SafetensorError as error:
-        raise SteerXError(f"{path} is damaged, or not a SteerX scene: {' '.join(str(error).split())}") from error
+        cause = " ".join(str(error).split())
+        raise SteerXError(
+            f"{path} is damaged, or not a SteerX scene: give a scene's folder, not an export such as its .ply ({cause})"
+        ) from error
     if fault := next(value_faults(tensors), None):
         raise SteerXError(f"{path} is damaged: {fault}")
 

@@ -139,7 +139,7 @@ def test_lift_never_overwrites_the_clip_that_it_reads(tmp_path, capsys):
         (["lift", "{}/single", "--out", "out/deep"], "A single frame shows no depth"),
         (["lift", "{}/orbit.mp4", "--out", "{}/text.mp4"], "is a file, not a folder"),
         (["render", "{}", "--out", "out.mp4"], "scene.safetensors does not exist"),
-        (["render", "{}/text.mp4", "--out", "out.mp4"], "not a SteerX scene"),
+        (["render", "{}/text.mp4", "--out", "out.mp4"], "not a SteerX scene: give a scene's folder"),
         (["generate", "orbit", "--out", "out", "--model", "{}"], "not a diffusers folder"),
         (["generate", "orbit", "--out", "out", "--frames", "16"], "13 and 17"),
         (["generate", "orbit", "--out", "out", "--device", "abacus"], "cannot use device abacus"),
