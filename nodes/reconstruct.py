@@ -79,7 +79,7 @@ class Reconstruct(Node):
         last_frame: int = -1,
         video: Any = None,
     ) -> Any:
-        from ..reconstruction.caveats import caveats, notice
+        from ..reconstruction.caveats import notice
         from ..reconstruction.lift import lift_clip
 
         if (images is None) == (video is None):
@@ -89,4 +89,5 @@ class Reconstruct(Node):
         part, progress = slice(first_frame, last_frame + 1 or None), host.current().progress()
         frames = frames_of(video, part, portion(progress, 0, 0.05)) if images is None else rgb_of(images, part)
         scene = lift_clip(frames, or_builtin(reconstructor), portion(progress, 0.05, 1), mask=mask, part=part)
-        return {"ui": host.current().show(notice(scene)) if caveats(scene) else {}, "result": (scene,)}
+        # Also where nothing is amiss, since ComfyUI leaves the last run's picture on a node that shows none.
+        return {"ui": host.current().show(notice(scene)), "result": (scene,)}

@@ -32,6 +32,12 @@ def caveats(scene: Scene) -> list[str]:
     return lines
 
 
+def findings(scene: Scene) -> list[str]:
+    """What went well. The turn tells how much of an orbit was made."""
+    turn = f"Depth is measured. The camera travels, and turns by {swept_degrees(scene.cameras):.0f} degrees."
+    return [turn] if scene.depth_measured else []
+
+
 def swept_degrees(cameras: Cameras) -> float:
     """How far upright cameras turn about the vertical, from the leftmost to the rightmost."""
     x, _, z = cameras.world_to_camera[:, 0, :3].numpy().T
@@ -39,13 +45,13 @@ def swept_degrees(cameras: Cameras) -> float:
 
 
 def notice(scene: Scene) -> Image.Image:
-    """The caveats, under a frame in which what moves is tinted and outlined."""
+    """What was found and the caveats, under a frame in which what moves is tinted and outlined."""
     moving = torch.zeros_like(scene.depth, dtype=torch.bool) if scene.moving is None else scene.moving
     frame, size = (
         int(moving.count_nonzero((1, 2)).argmax()),
         (WIDTH, max(1, WIDTH * scene.cameras.height // scene.cameras.width)),
     )
-    text = "\n".join(textwrap.fill(line, LETTERS) for line in caveats(scene))
+    text = "\n".join(textwrap.fill(line, LETTERS) for line in [*findings(scene), *caveats(scene)])
     picture = Image.new("RGB", (WIDTH, size[1] + 2 * MARGIN + 23 * len(text.splitlines())), (32, 32, 32))
     picture.paste(Image.fromarray(scene.images[frame].numpy()).resize(size))
     mask = Image.fromarray(moving[frame].byte().numpy() * 110).resize(size, Image.Resampling.NEAREST)

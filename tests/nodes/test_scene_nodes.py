@@ -8,7 +8,9 @@ import torch
 
 from comfyui_steerx import NODE_CLASS_MAPPINGS
 from comfyui_steerx.demo.tracer import traced_clip
+from comfyui_steerx.nodes.host.standalone import Standalone
 from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor
+from comfyui_steerx.reconstruction.caveats import caveats, findings, notice, swept_degrees
 from comfyui_steerx.reconstruction.errors import SteerXError
 from comfyui_steerx.reconstruction.export.scene_file import read_scene, write_scene
 from comfyui_steerx.reconstruction.render.path import orbit
@@ -22,12 +24,17 @@ def scene():
     return puppet()
 
 
-def test_frames_are_lifted_and_drawn_again(node):
+def test_frames_are_lifted_and_drawn_again(node, monkeypatch):
+    shown = []
+    monkeypatch.setattr(Standalone, "show", lambda self, picture: shown.append(picture) or {})
     frames = traced_clip("orbit", 2).frames
     with_alpha = torch.cat([frames, torch.ones_like(frames[..., :1])], -1)
     (reconstructor,) = node("SteerXBuiltinReconstructor", depth_size=96)
     (scene,) = node("SteerXReconstruct", images=with_alpha, reconstructor=reconstructor)
     assert scene.depth.shape == (17, 64, 96)
+    assert not caveats(scene) and shown == [notice(scene)]  # or an earlier clip's warning would stay on the node
+    truth = swept_degrees(traced_clip("orbit", 2).cameras)
+    assert int(findings(scene)[0].split()[-2]) == pytest.approx(truth, rel=0.2)
     assert (node("SteerXRender", scene=scene, frames=3)[0] - frames[::8]).abs().mean() < 0.04
 
 
