@@ -110,4 +110,4 @@ def caption(report: Report, row: int, column: int, letters: int) -> str:
 def verdict(look: Look) -> str:
     if look.failure:
         return "failed"
-    return f"{look.value:.3f}" + ("" if look.verdict == "ok" else f" ({str(look.verdict).replace('_', ' ')})")
+    return f"{look.value:.3f}" + ("" if look.as_asked else f" ({str(look.verdict).replace('_', ' ')})")

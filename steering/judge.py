@@ -13,7 +13,7 @@ from torch import Tensor
 from ..reconstruction.errors import SteerXError, cause_of
 from ..reconstruction.frames import as_bytes, evenly
 from ..reconstruction.progress import Progress, portion
-from .rewards.score import Reward
+from .rewards.score import Reward, serves
 
 STILLS, STILL_SIDE = 3, 192  # frames kept of each candidate, and their longer side
 
@@ -26,6 +26,7 @@ class Look:
     faults: Tensor | None  # [STILLS, rows, columns], where their geometry broke, from 0 to 1
     value: float  # NaN where the reward failed
     verdict: str | None
+    as_asked: bool  # whether the verdict is no fault
     failure: str | None
 
 
@@ -49,12 +50,13 @@ class Judge:
             if not math.isfinite(score.value):
                 raise SteerXError(f"the reward was {score.value}")
             faults = None if score.error_map is None else score.error_map[chosen].cpu()
-            look = Look(stills, faults, score.value, score.verdict, None)
+            look = Look(stills, faults, score.value, score.verdict, serves(score.verdict, score.wants_travel), None)
         except self.cancels:
             raise
         except Exception as error:
             logger.debug("A look failed", exc_info=True)
-            look = Look(stills, None, math.nan, None, cause_of(error) or " ".join(str(error).split()) or repr(error))
+            failure = cause_of(error) or " ".join(str(error).split()) or repr(error)
+            look = Look(stills, None, math.nan, None, False, failure)
         progress(1)
         return look
 

@@ -16,7 +16,7 @@ from ...reconstruction.progress import Progress, portion, silent
 from ...reconstruction.shots import shots
 from ..rewards.grading import LOWEST
 from ..rewards.rigidity import Rigidity
-from ..rewards.score import Reward, Score, Verdict
+from ..rewards.score import Reward, Score, Verdict, serves
 from .ignored import ignored_masks, narrowed, painted_out
 from .movement import Movement, movement_of
 from .pieces import SHORTEST, Piece, pieces_of, taken
@@ -42,7 +42,7 @@ class Assessment:
     @property
     def faults(self) -> int:
         """0 for a clip that is as asked for, 1 if only a shot of it is, and 2 otherwise."""
-        return int(self.verdict == "cut") if _serves(self.shot_verdict, self.wants_travel) else 2
+        return int(self.verdict == "cut") if serves(self.shot_verdict, self.wants_travel) else 2
 
     @property
     def score(self) -> float:
@@ -94,7 +94,7 @@ def assess(
     wants_travel = all(score.wants_travel for score in scores)
     shot = max(
         _by_shot(cut, pieces, scores),
-        key=lambda shot: (_serves(shot.verdict, wants_travel), shot.value + np.log(len(shot.best))),
+        key=lambda shot: (serves(shot.verdict, wants_travel), shot.value + np.log(len(shot.best))),
     )
     best = shot.best if len(shot.frames) < len(frames) or len(cut) == 1 else max(cut, key=len)
     measurable = shot.verdict in ("ok", "no_parallax")
@@ -123,10 +123,6 @@ def best_range(frames: Tensor, progress: Progress = silent) -> range:
 def camera_movement(frames: Tensor, progress: Progress = silent) -> Movement | None:
     """How the camera moves through the best range of a clip [T, H, W, 3], if it can be followed."""
     return assess(frames, progress=progress).movement
-
-
-def _serves(verdict: Verdict, wants_travel: bool) -> bool:
-    return verdict == "ok" or (verdict == "no_parallax" and not wants_travel)
 
 
 def _rewarded(

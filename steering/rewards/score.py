@@ -10,6 +10,11 @@ from ...reconstruction.progress import Progress, silent
 Verdict = Literal["ok", "no_parallax", "cut", "too_dynamic", "low_texture"]
 
 
+def serves(verdict: Verdict, wants_travel: bool) -> bool:
+    """Whether a clip with this verdict is what was asked for."""
+    return verdict == "ok" or (verdict == "no_parallax" and not wants_travel)
+
+
 @dataclass(frozen=True)
 class Score:
     value: float  # higher is better

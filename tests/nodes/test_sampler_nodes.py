@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from comfyui_steerx.reconstruction.errors import SteerXError
+from comfyui_steerx.steering.chart import verdict
 from comfyui_steerx.steering.evidence import CHOSEN
 from comfyui_steerx.steering.rewards.score import Score
 from comfyui_steerx.steering.search.strategies import Settings
@@ -118,3 +119,9 @@ def test_the_rigidity_node_passes_its_setting_on(node):
         "moving",
         "still",
     ]
+
+
+@pytest.mark.parametrize(("wants_travel", "words"), [(True, "-1.000 (no parallax)"), (False, "-1.000")])
+def test_a_card_calls_a_still_camera_a_fault_only_if_travel_was_asked_for(sample, wants_travel, words):
+    report = sample(reward=lambda frames, progress: Score(-1.0, "no_parallax", wants_travel=wants_travel))[2]
+    assert {verdict(look) for round_ in report.rounds for look in round_.looks} == {words}
