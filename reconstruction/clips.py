@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import av
 import numpy as np
@@ -23,6 +23,8 @@ from .progress import Progress, silent
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff")
 IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF")  # whatever the suffix; for some others Pillow runs a program
 NO_OTHER_FILES = {"protocol_whitelist": "none"}  # FFmpeg would open whatever a playlist names
+# A title that is not UTF-8 stops PyAV before 19 unless it is told this, and later ones refuse to be told.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 EXACT_COLOURS = 0x4 | 0x2000 | 0x40000  # swscale: bicubic, full chroma, exact rounding; its default darkens
 
 Frame = TypeVar("Frame")
@@ -66,7 +68,7 @@ def read_video(
         # Opened by Python, so that FFmpeg takes no name for a URL or a pattern.
         with (
             source.open("rb") if isinstance(source, Path) else nullcontext(source) as file,
-            av.open(file, "r", metadata_errors="ignore", container_options=NO_OTHER_FILES) as container,
+            av.open(file, "r", container_options=NO_OTHER_FILES, **ANY_TAGS) as container,
         ):
             if not container.streams.video or container.format.name == "tty":  # FFmpeg would draw a text file
                 raise SteerXError(f"{name} holds no video")
@@ -123,7 +125,7 @@ def _unreadable(name: Path | str, error: Exception) -> SteerXError:
 def _decoded(
     container: av.container.InputContainer, stream: av.VideoStream, name: Path | str
 ) -> Iterator[av.VideoFrame]:
-    stream.thread_type = "AUTO"
+    stream.codec_context.thread_type = "AUTO"
     end = 0.0
     for packet in container.demux():
         if packet.pts is not None and packet.time_base:

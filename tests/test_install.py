@@ -9,8 +9,8 @@ from importlib import metadata
 import pytest
 from packaging.requirements import Requirement
 
-HOSTS = {4: ["transformers==4.57.*", "numpy==1.26.*"], 5: ["transformers==5.*", "numpy"]}
-GUARDED = ("torch", "numpy", "transformers")
+HOSTS = {4: ["transformers==4.57.*", "numpy==1.26.*", "av==14.2.*"], 5: ["transformers==5.*", "numpy", "av"]}
+GUARDED = ("torch", "numpy", "transformers", "av")
 SMALL_RUN = [
     "generate",
     "orbit left",
@@ -68,7 +68,7 @@ class Host:
         venv.create(folder, with_pip=True)
         self.python, self.steerx = folder / "bin/python", folder / "bin/steerx"
         (next(folder.glob("lib/*/site-packages")) / "torch.pth").write_text(str(torch))
-        self.install(*HOSTS[transformers], "scipy", "av", "pillow", "einops", "psutil")
+        self.install(*HOSTS[transformers], "scipy", "pillow", "einops", "psutil")
         self.before = self.versions()
 
     def install(self, *arguments):
@@ -93,6 +93,9 @@ def test_pip_installs_a_working_command(borrowed_torch, clone, tmp_path, transfo
     run(host.python, "-m", "pip", "check")
     run(host.steerx, "generate", "orbit left", "--particles", "1", "--out", "out", cwd=tmp_path)
     assert (tmp_path / "out/scene.ply").stat().st_size > 100_000
+    video = tmp_path / "out/video.mp4"  # with a tag in Latin-1, which each PyAV has to be told of in its own way
+    video.write_bytes(video.read_bytes().replace(b"VideoHandler", "VidéoHandler".encode("latin-1")))
+    assert json.loads(run(host.steerx, "score", video, "--json"))[0]["verdict"] == "ok"
     assert not list(tmp_path.glob("venv/lib/*/site-packages/nodes"))
 
 

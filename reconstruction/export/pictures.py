@@ -38,9 +38,9 @@ def write_video(frames: Iterable[Tensor], width: int, height: int, fps: float, p
     """Visually lossless H.264 of frames [H, W, 3]. Odd sizes cannot be 4:2:0, which plays anywhere, and get 4:4:4."""
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), H264)
-        stream.width, stream.height = width, height
-        stream.pix_fmt = "yuv444p" if width % 2 or height % 2 else "yuv420p"
         codec = stream.codec_context
+        codec.width, codec.height = width, height
+        codec.pix_fmt = "yuv444p" if width % 2 or height % 2 else "yuv420p"
         codec.colorspace = codec.color_primaries = codec.color_trc = BT709
         codec.color_range = LIMITED_RANGE
         for frame in frames:
@@ -48,7 +48,7 @@ def write_video(frames: Iterable[Tensor], width: int, height: int, fps: float, p
             container.mux(
                 stream.encode(
                     picture.reformat(
-                        format=stream.pix_fmt, dst_colorspace="ITU709", dst_color_range="MPEG", interpolation="LANCZOS"
+                        format=codec.pix_fmt, dst_colorspace="ITU709", dst_color_range="MPEG", interpolation="LANCZOS"
                     )
                 )
             )

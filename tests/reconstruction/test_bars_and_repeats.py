@@ -19,7 +19,7 @@ WHOLE = slice(0, 128), slice(0, 192)
 def compressed(frames, crf=23):
     with av.open(file := io.BytesIO(), "w", "mp4") as container:
         stream = container.add_stream("libx264", 16, {"crf": str(crf), "threads": "1"})
-        stream.height, stream.width = frames.shape[1:3]
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
         for frame in [*(av.VideoFrame.from_ndarray(frame.numpy(), "rgb24") for frame in frames), None]:
             container.mux(stream.encode(frame))
     file.seek(0)

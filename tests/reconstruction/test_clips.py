@@ -33,6 +33,14 @@ def test_a_video_comes_back_with_its_size_rate_and_colours(frames, tmp_path, wid
     assert (clip.frames.float() - frames).mean((0, 1, 2)).abs().max() < 0.5
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm(frames, tmp_path):
+    write_video(frames, 192, 128, 16, path := tmp_path / "tagged.mp4")
+    clean, content = read_clip(path).frames, path.read_bytes()
+    assert b"VideoHandler" in content
+    path.write_bytes(content.replace(b"VideoHandler", "VidéoHandler".encode("latin-1")))
+    assert torch.equal(read_clip(path).frames, clean)
+
+
 def test_a_folder_is_read_in_a_persons_order_whatever_else_it_holds(frames, tmp_path):
     for index, frame in enumerate(frames):
         Image.fromarray(frame.numpy()).convert("RGBA" if index % 2 else "RGB").save(tmp_path / f"Frame_{index}.PNG")
@@ -44,7 +52,7 @@ def test_a_folder_is_read_in_a_persons_order_whatever_else_it_holds(frames, tmp_
 def test_a_phones_rotation_flag_is_obeyed(frames, tmp_path):
     with av.open(tmp_path / "turned.mp4", "w") as container:
         stream = container.add_stream("libx264", 16, {"crf": "10"})
-        stream.width, stream.height = 128, 192
+        stream.codec_context.width, stream.codec_context.height = 128, 192
         stream.set_display_rotation(90)  # players turn it anticlockwise
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.rot90(frame.numpy(), -1).copy(), "rgb24")))
@@ -60,7 +68,7 @@ def test_a_video_that_is_cut_short_is_refused(frames, tmp_path, share, name, opt
     path = tmp_path / name
     with av.open(path, "w", options=options) as container:
         stream = container.add_stream("libx264", 16)
-        stream.width, stream.height = 192, 128
+        stream.codec_context.width, stream.codec_context.height = 192, 128
         for frame in [*(av.VideoFrame.from_ndarray(frame.numpy(), "rgb24") for frame in frames), None]:
             container.mux(stream.encode(frame))
     assert len(read_clip(path).frames) == len(frames)
@@ -112,7 +120,10 @@ def encode(path, pictures, prepare=lambda stream: None, codec="libx264", pix_fmt
     """A nearly lossless video of RGB pictures [T, H, W, 3], shown at `times` in milliseconds."""
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, 16, {"crf": "4"} if codec == "libx264" else {})
-        stream.height, stream.width, stream.pix_fmt = *pictures.shape[1:3], pix_fmt
+        stream.codec_context.height, stream.codec_context.width, stream.codec_context.pix_fmt = (
+            *pictures.shape[1:3],
+            pix_fmt,
+        )
         stream.codec_context.time_base = Fraction(1, 1000)
         prepare(stream)
         for picture, time in zip(np.ascontiguousarray(pictures), times or count(0, 50), strict=False):
