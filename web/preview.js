@@ -37,7 +37,8 @@ app.registerExtension({
     if (node.comfyClass !== "SteerXPreview") return;
     const fps = node.widgets.find((widget) => widget.name === "fps");
     const player = new Player(() => fps.value);
-    const options = { serialize: false, hideOnZoom: false, getMinHeight: () => 120 };
+    // The side panel would give the player its own width, on the node too.
+    const options = { serialize: false, hideOnZoom: false, hideInPanel: true, getMinHeight: () => 120 };
     node.addDOMWidget("viewer", "steerx_preview", player.element, options).serialize = false;
     node.setSize([480, 420]);
     after(node, "onAdded", () => players.set(node, player));

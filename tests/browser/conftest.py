@@ -62,9 +62,7 @@ def server(comfyui_path, copy_checkout, tmp_path_factory):
 
     try:
         until(listening, 300)
-        running = Server(f"http://127.0.0.1:{port}", base)
-        running.call("/settings", {"Comfy.TutorialCompleted": True})
-        yield running
+        yield Server(f"http://127.0.0.1:{port}", base)
     finally:
         process.kill()
         process.wait()
@@ -73,6 +71,7 @@ def server(comfyui_path, copy_checkout, tmp_path_factory):
 def frontend(server, chromium):
     from playwright.sync_api import sync_playwright
 
+    server.call("/settings", {"Comfy.TutorialCompleted": True, "Comfy.RightSidePanel.IsOpen": False})
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER + SOFTWARE_GL)
         tab = browser.new_page(viewport={"width": 1280, "height": 720})

@@ -145,6 +145,22 @@ def test_the_viewer_orbits_zooms_and_plays_only_in_sight(tab, scene, either_look
     assert tab.evaluate(DRAWS_IN_20_FRAMES) == 0
 
 
+def test_the_viewer_fills_its_node_while_the_side_panel_shows_that_node(tab, scene):
+    switch = "value => app.extensionManager.setting.set('Comfy.RightSidePanel.IsOpen', value)"
+    tab.evaluate(ADD_VIEWERS, ["puppet.safetensors"])
+    tab.evaluate("() => app.queuePrompt(0, 1)")
+    player = tab.locator(".steerx-player")
+    alone = picture(tab, player)
+    tab.evaluate(switch, True)
+    tab.evaluate("() => app.canvas.selectItems(app.graph.findNodesByType('SteerXPreview'))")
+    tab.get_by_test_id("properties-panel").get_by_text("fps").wait_for()
+    tab.evaluate("() => app.canvas.draw(true, true)")
+    tab.evaluate(DRAWS_IN_20_FRAMES)
+    beside = picture(tab, player)
+    tab.evaluate(switch, False)
+    assert beside.shape == alone.shape
+
+
 def test_viewers_work_side_by_side_survive_undo_and_leave_nothing_behind(tab, scene):
     tab.evaluate(ADD_VIEWERS, ["puppet.safetensors", "wall.safetensors"])
     tab.evaluate("() => app.queuePrompt(0, 1)")

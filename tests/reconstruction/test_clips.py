@@ -107,7 +107,7 @@ def test_a_text_file_is_no_video(tmp_path):
 def test_sound_that_outlasts_the_picture_is_ignored(frames, tmp_path):
     with av.open(tmp_path / "sound.mkv", "w") as container:
         video, audio = container.add_stream("libx264", 16), container.add_stream("flac", 8000, layout="mono")
-        video.width, video.height = 192, 128
+        video.codec_context.width, video.codec_context.height = 192, 128
         silence = av.AudioFrame.from_ndarray(np.zeros((1, 24_000), np.int16), "s16", "mono")
         silence.sample_rate, silence.pts = 8000, 0
         container.mux([*audio.encode(silence), *audio.encode()])
@@ -120,11 +120,9 @@ def encode(path, pictures, prepare=lambda stream: None, codec="libx264", pix_fmt
     """A nearly lossless video of RGB pictures [T, H, W, 3], shown at `times` in milliseconds."""
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, 16, {"crf": "4"} if codec == "libx264" else {})
-        stream.codec_context.height, stream.codec_context.width, stream.codec_context.pix_fmt = (
-            *pictures.shape[1:3],
-            pix_fmt,
-        )
-        stream.codec_context.time_base = Fraction(1, 1000)
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = *pictures.shape[1:3], pix_fmt
+        context.time_base = Fraction(1, 1000)
         prepare(stream)
         for picture, time in zip(np.ascontiguousarray(pictures), times or count(0, 50), strict=False):
             frame = av.VideoFrame.from_ndarray(picture, "rgb24")
