@@ -31,14 +31,12 @@ class Survey:
 
     cameras: Cameras  # one for every frame
     landmarks: list[np.ndarray]  # T x [S, 3], the corners that each frame sees; from one spot, only their directions
-    travels: bool
+    corner_depths: list[np.ndarray]  # T x [S], their z-depths, from before the cameras were rounded; none from one spot
     rigid_share: float  # of the tracks, those that a still point explains
 
     @property
-    def corner_depths(self) -> list[np.ndarray]:  # T x [S]
-        """The z-depths of the landmarks."""
-        axes = self.cameras.world_to_camera[:, 2].double().numpy()
-        return [points @ axis[:3] + axis[3] for points, axis in zip(self.landmarks, axes, strict=True)]
+    def travels(self) -> bool:
+        return bool(self.corner_depths)
 
 
 def survey_clip(frames: Tensor, progress: Progress = silent) -> Survey:
@@ -71,7 +69,7 @@ def survey_tracks(tracks: Tracks, frames: Tensor, may_travel: bool, progress: Pr
         np.c_[(pixels - middle) / focal, np.ones(len(pixels))] @ rotation
         for pixels, focal, rotation in zip(tracks.pixels, tripod.focals, tripod.rotations, strict=True)
     ]
-    return Survey(_cameras(poses, tripod.focals, tracks, frames), directions, False, float(tripod.rigid_shares.mean()))
+    return Survey(_cameras(poses, tripod.focals, tracks, frames), directions, [], float(tripod.rigid_shares.mean()))
 
 
 def check_frames(frames: Tensor) -> None:
@@ -86,7 +84,8 @@ def _of_bundle(bundle: Bundle, frames: Tensor) -> Survey:
     depths = [points @ pose[2, :3] + pose[2, 3] for points, pose in zip(seen, bundle.poses, strict=True)]
     unit = np.median(np.concatenate(depths))
     cameras = _cameras(bundle.poses / [1, 1, 1, unit], np.full(len(frames), bundle.focal), bundle.tracks, frames)
-    return Survey(cameras, [points / unit for points in seen], True, float(bundle.rigid_shares.mean()))
+    landmarks, depths = ([values / unit for values in by_frame] for by_frame in (seen, depths))
+    return Survey(cameras, landmarks, depths, float(bundle.rigid_shares.mean()))
 
 
 def _cameras(poses: np.ndarray, focals: np.ndarray, tracks: Tracks, frames: Tensor) -> Cameras:
