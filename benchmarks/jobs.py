@@ -117,7 +117,7 @@ class Job:
     needs_comfyui: bool = False
 
 
-ROOMS, SHORT = ("rooms",), ("rooms", "large")
+ROOMS = ("rooms",)
 JOBS = {
     "generate": Job(
         '`steerx generate "orbit left"`', lambda _: command("generate", "orbit left", "--out", SCRAP), ROOMS
@@ -133,10 +133,10 @@ JOBS = {
     "LoadFeatures": Job("Load Features", loading_features, ROOMS),
     "settings": Job("Nodes that hold settings", lambda _: lambda: [node(name)() for name in SETTINGS], ROOMS),
     "CheckInstall": Job("Check Install", lambda _: node("CheckInstall"), ROOMS),
-    "ScoreImages": Job("Score Clips of an IMAGE", lambda inputs: node("ScoreClips", images=inputs.images()), SHORT),
+    "ScoreImages": Job("Score Clips of an IMAGE", lambda inputs: node("ScoreClips", images=inputs.images())),
     "ScoreClips": Job("Load Clips and Score Clips", partial(scoring, None)),
     "GSMEt3R": Job("The same with GS-MEt3R", partial(scoring, "GSMEt3RReward")),
-    "DynMEt3R": Job("The same with Dyn-MEt3R", partial(scoring, "DynMEt3RReward"), SHORT),
+    "DynMEt3R": Job("The same with Dyn-MEt3R", partial(scoring, "DynMEt3RReward")),
     "Reconstruct": Job("Reconstruct", lambda inputs: node("Reconstruct", images=inputs.images())),
     "FitSplats": Job(f"Fit Splats, {FIT_STEPS} steps", on_scene("FitSplats", steps=FIT_STEPS)),
     "Fit4D": Job(f"Fit 4D, {FIT_STEPS} steps", on_scene("Fit4D", steps=FIT_STEPS)),
