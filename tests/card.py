@@ -4,6 +4,9 @@ Inside `with Card(device):` a tensor is on the card if its storage is marked. Vi
 It goes by the name that it is given, so that the pack and the libraries take their paths for that device.
 """
 
+from contextlib import nullcontext
+
+import pytest
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -12,10 +15,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 CPU, CUDA, MPS = torch.device("cpu"), torch.device("cuda", 0), torch.device("mps", 0)
 UNCHECKED = {"__get__", "__set__", "_parse_to", "_has_compatible_shallow_copy_type", "copy_", "view_as", "expand_as"}
 
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def using(device):
+    """The real card where there is one, and else the stand-in."""
+    return nullcontext() if device == CUDA and torch.cuda.is_available() else Card(device)
+
 
 def is_there(tensor):
     with torch._C.DisableTorchFunction():
-        return getattr(tensor.untyped_storage(), "on_card", False)
+        return tensor.is_cuda or getattr(tensor.untyped_storage(), "on_card", False)
 
 
 def on_card(part):

@@ -1,4 +1,4 @@
-"""Each job that runs on a device gives, on a stand-in for one, what it gives on the CPU, and gives it back on the CPU.
+"""Each job that runs on a device gives, on one or on its stand-in, what it gives on the CPU, and gives it back on the CPU.
 
 Inputs are made in inference mode and jobs are run in it, as under ComfyUI. The video models are in models/.
 """
@@ -35,7 +35,7 @@ from comfyui_steerx.reconstruction.weights.loading import load_sam2
 from comfyui_steerx.steering.rewards.camera_motion import CameraMotion
 from comfyui_steerx.steering.rewards.met3r import DynMet3r, GsMet3r
 from comfyui_steerx.steering.rewards.rigidity import Rigidity
-from comfyui_steerx.tests.card import CPU, CUDA, MPS, Card, is_there
+from comfyui_steerx.tests.card import CPU, CUDA, MPS, Card, is_there, using
 from comfyui_steerx.tests.learned.test_sam2 import tiny_sam2
 from comfyui_steerx.tests.met3r.test_met3r import details
 
@@ -73,7 +73,7 @@ def parts(value):
 
 def run_on(card, job, stays=False):
     """The result of `job(card)`, which `stays` there or else is on the CPU."""
-    with Card(card):
+    with using(card):
         found = job(card)
     assert {is_there(part) for part in parts(found) if isinstance(part, torch.Tensor)} == {stays}
     return found

@@ -29,7 +29,7 @@ def native_rooms():
 def comfy(comfyui_path, tmp_path_factory):
     sys.path.insert(0, str(comfyui_path))
     args = importlib.import_module("comfy.cli_args").args
-    args.cpu, args.base_directory = True, str(tmp_path_factory.mktemp("comfyui"))
+    args.cpu, args.base_directory = not torch.cuda.is_available(), str(tmp_path_factory.mktemp("comfyui"))
     importlib.import_module("nodes")
     return sys.modules["comfy"]
 

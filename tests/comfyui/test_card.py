@@ -10,7 +10,7 @@ import pytest
 import torch
 from diffusers import FlowMatchEulerDiscreteScheduler
 
-from comfyui_steerx.tests.card import MPS, Card, is_there, on_card
+from comfyui_steerx.tests.card import MPS, Card, is_there, needs_gpu, on_card
 from comfyui_steerx.tests.models import folders
 
 
@@ -74,3 +74,16 @@ def test_a_native_model_is_paused_and_forked_there(mac, tiny_model, steered, mod
     assert all(map(is_there, model_calls)) and not is_there(found)
     assert report.lineage == twin.lineage
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+
+
+@needs_gpu
+@pytest.mark.parametrize("strategy", ["auto", "steerx", "best-of-n"])
+def test_a_gpus_memory_does_not_grow_with_the_particles(steered, strategy):
+    def peak(particles):
+        torch.cuda.reset_peak_memory_stats()
+        steered(strategy=strategy, particles=particles, latent_image={"samples": torch.zeros(1, 16, 5, 32, 32)})
+        return torch.cuda.max_memory_allocated()
+
+    peak(2)  # loads the model
+    few, many = peak(2), peak(8)
+    assert 0 < many <= few + 16 * 5 * 32 * 32 * 4  # within one latent

@@ -11,7 +11,7 @@ from comfyui_steerx.steering.models.loading import load_model
 from comfyui_steerx.steering.models.parts import working_memory
 from comfyui_steerx.steering.models.residence import Residence, size_of
 from comfyui_steerx.steering.models.video_model import Dtypes
-from comfyui_steerx.tests.card import CUDA, MPS, Card, is_there, on_card
+from comfyui_steerx.tests.card import CUDA, MPS, Card, is_there, on_card, using
 from comfyui_steerx.tests.models.folders import write_lora
 
 
@@ -87,7 +87,7 @@ def test_the_command_samples_in_the_half_precision_of_its_device(host_of, monkey
     monkeypatch.setattr(sampling, "free_memory", lambda _: 0)  # so that every linear layer is streamed
     changes = {"steps": 1, "cfg": 1.0, "width": 16, "height": 16}
     expected = frames_of(host_of(kind, **changes))
-    with Card(device):
+    with using(device):
         host = host_of(kind, None, device, **changes)
         frames = frames_of(host)
     overflows = kind in ("mochi", "hunyuan")

@@ -14,6 +14,7 @@ from comfyui_steerx.reconstruction.networks.dino import DinoConfig
 from comfyui_steerx.reconstruction.networks.featup import FeatUp
 from comfyui_steerx.reconstruction.networks.monst3r import Monst3r, Monst3rConfig
 from comfyui_steerx.reconstruction.networks.mvdust3r import MvDust3r, MvDust3rConfig
+from comfyui_steerx.tests.card import CUDA, needs_gpu
 
 LIMITS = {torch.float32: 2e-5, torch.float16: 5e-3, torch.bfloat16: 5e-2}
 NETWORKS = {
@@ -86,16 +87,29 @@ def built():
     ids=str,
 )
 def test_parity_of_every_final_output(reference, built, name, case, dtype):
+    check_parity(reference, built(name, dtype), name, case, dtype)
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [("mvdust3r_plus", "views8_224x224"), ("monst3r", "landscape_288x512"), ("featup_dino16", "square_224x224")],
+)
+def test_parity_on_a_gpu_in_the_precision_that_runs_there(reference, name, case):
+    check_parity(reference, synthetic(*NETWORKS[name], torch.float16).to(CUDA), name, case, torch.float16)
+
+
+def check_parity(reference, network, name, case, dtype):
     with safe_open(reference / "parity" / f"{name}.golden.safetensors", "pt") as golden:
         entries = {key.removeprefix(f"{case}/") for key in list(golden.keys()) if key.startswith(f"{case}/")}
         finals = {entry for entry in entries if not entry.startswith("tap/")} - {"images", "pts3d_all_paths"}
-        outputs = RUNS[name](built(name, dtype), golden.get_tensor(f"{case}/images").permute(0, 3, 1, 2) / 255)
+        outputs = RUNS[name](network, golden.get_tensor(f"{case}/images").permute(0, 3, 1, 2) / 255)
         assert set(outputs) == finals
         errors = {}
         for entry, ours in outputs.items():
             layout, theirs = json.loads(golden.metadata()[f"{case}/{entry}"]), golden.get_tensor(f"{case}/{entry}")
             assert list(ours.shape) == layout["full_shape"]
-            thinned = ours[tuple(slice(None, None, step) for step in layout["step"])]
+            thinned = ours[tuple(slice(None, None, step) for step in layout["step"])].cpu()
             errors[entry] = float((thinned - theirs).norm() / theirs.norm())
     print(name, case, dtype, *(f"{entry} {error:.1e}" for entry, error in errors.items()))
     assert all(error <= LIMITS[dtype] for error in errors.values()), errors

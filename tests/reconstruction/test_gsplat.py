@@ -10,9 +10,9 @@ from torch.utils import cpp_extension
 
 from comfyui_steerx.reconstruction.render import accelerated, compositing
 from comfyui_steerx.reconstruction.render.projection import project, rotations_of
+from comfyui_steerx.tests.card import CUDA, needs_gpu
 from comfyui_steerx.tests.reconstruction.test_render import TILTED, cloud, dense_twin, drawn, with_gradients
 
-CUDA = torch.device("cuda")
 VIEW = TILTED.world_to_camera.float(), TILTED.intrinsics.float(), TILTED.width, TILTED.height
 
 
@@ -95,7 +95,7 @@ def test_without_a_working_build_torch_draws_and_nothing_is_compiled(broken_buil
     assert ("does not work here" in caplog.text) == broken_build
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@needs_gpu
 @pytest.mark.parametrize("surfels", [False, True])
 @pytest.mark.parametrize("backend", ["torch", "gsplat"])
 def test_both_backends_equal_the_dense_twin_on_a_gpu(backend, surfels, monkeypatch):
