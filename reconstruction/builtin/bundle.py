@@ -26,6 +26,10 @@ class Bundle:
     poses: np.ndarray  # [T, 3, 4], world to camera
     points: np.ndarray  # [P, 3], one for each track
 
+    @staticmethod
+    def empty(tracks: Tracks, focal: float) -> Bundle:
+        return Bundle(tracks, focal, np.full((len(tracks), 3, 4), np.nan), np.full((tracks.count, 3), np.nan))
+
     @property
     def placed(self) -> np.ndarray:
         """The frames that have a camera."""
@@ -55,6 +59,11 @@ class Bundle:
         ahead = local[:, 2] > 1e-9
         projected = local @ self.intrinsics[:2].T / np.where(ahead, local[:, 2], 1)[:, None]
         return np.where(ahead, np.linalg.norm(projected - pixels, axis=1), np.inf)
+
+    @property
+    def misfit(self) -> float:
+        """The mean of the loss that `adjust` lowers, over all sightings. One that no point explains costs the most."""
+        return float(np.log1p((self.errors(*self.sightings(self.placed)).clip(max=TOLERANCE) / SOFTNESS) ** 2).mean())
 
     @property
     def rigid_shares(self) -> np.ndarray:  # [T]

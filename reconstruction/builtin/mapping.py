@@ -10,7 +10,7 @@ import pycolmap
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial.transform import Rotation
 
-from ..cameras import LEAST_TRAVEL
+from ..cameras import LEAST_TRAVEL, Cameras
 from ..errors import NoParallaxError, SteerXError, TooDynamicError
 from ..progress import Progress, each, portion
 from ..refusals import BLANK, JUMP, LOST, LOW_TEXTURE, NO_LINKS, TOO_DYNAMIC, LostError, RangeError
@@ -31,12 +31,18 @@ FEWEST_FRAMES = 3
 NO_FRAMES = np.empty(0, int)
 
 
-def solve_cameras(tracks: Tracks, progress: Progress) -> Bundle:
-    """A pose for every frame, one focal length, and the points of the tracks that stand still."""
+def solve_cameras(tracks: Tracks, progress: Progress, earlier: Cameras | None = None) -> Bundle:
+    """A pose for every frame, one focal length, and the points of the tracks that stand still.
+
+    A poor first pair can bend a whole map, so `earlier` cameras are adjusted to the tracks too, and the better is kept.
+    """
     check_unbroken(tracks)
     keyframes = keyframes_of(tracks)
     seeds = _seeds(tracks, keyframes, portion(progress, 0, 0.1))
     bundle = _steadiest(seeds[:TRIES], keyframes, portion(progress, 0.1, 0.9))
+    if earlier is not None:
+        rival = _polished(_from_cameras(earlier, tracks, keyframes), lambda _: progress(0.9))
+        bundle = min(bundle, rival, key=lambda one: (_scale_slip(one) >= SLIP, one.misfit))
     poses = bundle.poses.copy()
     for frame in each(np.setdiff1d(np.arange(len(tracks)), keyframes), portion(progress, 0.9, 1)):
         poses[frame] = _located(bundle, frame)
@@ -64,10 +70,19 @@ def _steadiest(seeds: list[Bundle], keyframes: np.ndarray, progress: Progress) -
 
 
 def _mapped(seed: Bundle, keyframes: np.ndarray, progress: Progress) -> Bundle:
-    bundle = _grow(seed, keyframes, portion(progress, 0, 0.6))
-    for _ in each(range(3), portion(progress, 0.6, 1)):
+    return _polished(_grow(seed, keyframes, portion(progress, 0, 0.6)), portion(progress, 0.6, 1))
+
+
+def _polished(bundle: Bundle, progress: Progress) -> Bundle:
+    for _ in each(range(3), progress):
         bundle = _polish(bundle, steps=10)
     return bundle
+
+
+def _from_cameras(cameras: Cameras, tracks: Tracks, keyframes: np.ndarray) -> Bundle:
+    bundle = Bundle.empty(tracks, float(cameras.resized(tracks.width, tracks.height).intrinsics[0, 0, 0]))
+    bundle.poses[keyframes] = cameras.world_to_camera.numpy()[keyframes, :3]
+    return triangulate(bundle, keyframes)
 
 
 def _scale_slip(bundle: Bundle) -> float:
@@ -141,8 +156,7 @@ def keyframes_of(tracks: Tracks) -> np.ndarray:
 
 def _seeds(tracks: Tracks, keyframes: np.ndarray, progress: Progress) -> list[Bundle]:
     """Wide pairs of frames with their points, beginning with those whose points best fit the frame between them."""
-    focal = USUAL_FOCAL * max(tracks.width, tracks.height)
-    empty = Bundle(tracks, focal, np.full((len(tracks), 3, 4), np.nan), np.full((tracks.count, 3), np.nan))
+    empty = Bundle.empty(tracks, USUAL_FOCAL * max(tracks.width, tracks.height))
     pairs = set()
     for first in keyframes[: -1 : max(1, len(keyframes) // 6)]:
         later = keyframes[keyframes > first][: 3 * WINDOW]

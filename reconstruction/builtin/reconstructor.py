@@ -104,11 +104,12 @@ class BuiltinReconstructor:
         may_travel = camera_travels(images, portion(progress, 0, 0.04))
         tracks = track_clip(images, portion(progress, 0.04, 0.2))
 
-        def measured(masks: np.ndarray, progress: Progress) -> Still:
+        def measured(masks: np.ndarray, progress: Progress, earlier: Survey | None = None) -> Still:
             survey, surveying = None, portion(progress, 0, 0.25)
             if masks.any():
                 with suppress(SteerXError):  # too few corners may be left
-                    survey = survey_tracks(tracks.outside(widened(masks)), images, may_travel, lambda _: surveying(0))
+                    outside = tracks.outside(widened(masks))
+                    survey = survey_tracks(outside, images, may_travel, lambda _: surveying(0), earlier)
             survey = survey or survey_tracks(tracks, images, may_travel, surveying)
             return self._still(images, survey, masks, portion(progress, 0.25, 1))
 
@@ -118,7 +119,7 @@ class BuiltinReconstructor:
         found = find_masks(*still.for_masks(images), portion(progress, 0.86, 0.92))
         if not found.any():
             return still, moving
-        still = measured(moving | _resized(found, moving.shape[1:]), portion(progress, 0.92, 0.98))
+        still = measured(moving | _resized(found, moving.shape[1:]), portion(progress, 0.92, 0.98), still.survey)
         found = trim_masks(*still.for_masks(images), found, portion(progress, 0.98, 1))
         return still, moving | _resized(found, moving.shape[1:])
 

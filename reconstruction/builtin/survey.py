@@ -54,12 +54,15 @@ def track_clip(frames: Tensor, progress: Progress = silent) -> Tracks:
     return track_corners(small_greys(frames, TRACKING_SIZE), progress)
 
 
-def survey_tracks(tracks: Tracks, frames: Tensor, may_travel: bool, progress: Progress = silent) -> Survey:
+def survey_tracks(
+    tracks: Tracks, frames: Tensor, may_travel: bool, progress: Progress = silent, earlier: Survey | None = None
+) -> Survey:
     """A camera for each of the frames, which may all have been taken from one spot."""
     check_unbroken(tracks)
     if may_travel:
         with suppress(NoParallaxError):
-            return _of_bundle(solve_cameras(tracks, portion(progress, 0, 0.9)), frames)
+            known = earlier.cameras if earlier and earlier.travels else None
+            return _of_bundle(solve_cameras(tracks, portion(progress, 0, 0.9), known), frames)
     tripod = solve_tripod(tracks, portion(progress, 0.9 * may_travel, 1))
     if np.quantile(tripod.rigid_shares, 0.1) < LEAST_RIGID:
         raise TooDynamicError(TOO_DYNAMIC)
