@@ -3,14 +3,10 @@
 import math
 import zlib
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-
-Config = TypeVar("Config")
-Network = TypeVar("Network", bound=nn.Module)
 
 # Small residual streams make a wrong LayerNorm epsilon show.
 QUIET = ("patch_embed.", "decoder_embed.", "attn.proj.", "mlp.fc2.", "cls_token", "pos_embed")
@@ -36,7 +32,9 @@ def synthetic_tensor(name: str, shape: Sequence[int]) -> Tensor:
     return torch.from_numpy(values.astype(np.float32)).reshape(tuple(shape))
 
 
-def synthetic(build: Callable[[Config], Network], config: Config, dtype: torch.dtype = torch.float32) -> Network:
+def synthetic[Config, Network: nn.Module](
+    build: Callable[[Config], Network], config: Config, dtype: torch.dtype = torch.float32
+) -> Network:
     """A network on the CPU, ready to run: for example, `synthetic(Monst3r, Monst3rConfig())`."""
     with torch.device("meta"):
         network = build(config).to(dtype)

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -26,8 +26,6 @@ NO_OTHER_FILES = {"protocol_whitelist": "none"}  # FFmpeg would open whatever a 
 # A title that is not UTF-8 stops PyAV before 19 unless it is told this, and later ones refuse to be told.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 EXACT_COLOURS = 0x4 | 0x2000 | 0x40000  # swscale: bicubic, full chroma, exact rounding; its default darkens
-
-Frame = TypeVar("Frame")
 
 
 @dataclass(frozen=True)
@@ -151,7 +149,7 @@ def _trimmed(frames: Iterable[av.VideoFrame], start: float, duration: float) -> 
         yield frame
 
 
-def _numbered(frames: Iterable[Frame], part: slice, name: Path | str) -> Iterator[tuple[str, Frame]]:
+def _numbered[Frame](frames: Iterable[Frame], part: slice, name: Path | str) -> Iterator[tuple[str, Frame]]:
     """The part of the frames, each with what a message calls it."""
     count = 0
     for count, frame in enumerate(islice(frames, part.stop), 1):

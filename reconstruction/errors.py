@@ -2,9 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 DISTRIBUTIONS = {"cv2": "opencv-python-headless", "PIL": "pillow"}  # where the name to install is not the module's
 NO_MEMORY = ("out of memory", "allocate memory", "not enough memory", "Insufficient memory")
@@ -28,7 +25,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return told or isinstance(error, MemoryError)
 
 
-def within_memory(work: Callable[[], Result], leaner: Callable[[], Result]) -> Result:
+def within_memory[Result](work: Callable[[], Result], leaner: Callable[[], Result]) -> Result:
     """The result of `work`, or of `leaner` if that runs out of memory."""
     try:
         return work()

@@ -1,12 +1,10 @@
 """Who puts a network on its device. ComfyUI swaps models in and out, so a network is asked for before each use."""
 
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import torch
 from torch import nn
-
-Network = TypeVar("Network", bound=nn.Module, covariant=True)
 
 
 def beside(network: nn.Module) -> torch.device:
@@ -15,13 +13,13 @@ def beside(network: nn.Module) -> torch.device:
     return torch.device("cpu") if device.type == "mps" else device
 
 
-class Placed(Protocol[Network]):
+class Placed[Network: nn.Module](Protocol):
     def __call__(self, working_memory: int = 0) -> Network:
         """The network, on its device, with that many bytes kept free for its work. Asking for another may evict it."""
 
 
 @dataclass(frozen=True)
-class OnDevice(Generic[Network]):
+class OnDevice[Network: nn.Module]:
     """Outside ComfyUI a network moves to its device on first use, and stays there."""
 
     network: Network

@@ -1,9 +1,6 @@
 """How long jobs tell their host where they are, and let it stop them."""
 
 from collections.abc import Callable, Collection, Iterator
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 Progress = Callable[[float], None]
 """Takes the share of the job that is done, from 0 to 1. It raises to cancel, so call it at least once a second."""
@@ -18,7 +15,7 @@ def portion(progress: Progress, start: float, end: float) -> Progress:
     return lambda done: progress(start + done * (end - start))
 
 
-def each(items: Collection[Item], progress: Progress) -> Iterator[Item]:
+def each[Item](items: Collection[Item], progress: Progress) -> Iterator[Item]:
     """The items, with progress reported after each."""
     for count, item in enumerate(items, 1):
         yield item

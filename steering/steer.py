@@ -8,7 +8,7 @@ from ..reconstruction.errors import SteerXError
 from ..reconstruction.progress import Progress, silent
 from .judge import Judge
 from .report import Report
-from .search.host import Host, Particle
+from .search.host import Host
 from .search.loop import search
 from .search.strategies import Settings, make_plan
 
@@ -26,7 +26,7 @@ class Steering:
     settings: Settings | None = None
 
 
-def steer(
+def steer[Particle](
     host: Host[Particle], judge: Judge, steering: Steering, seed: int, progress: Progress = silent
 ) -> tuple[Particle, Report]:
     """The winner, finished, and the report of how it was found."""

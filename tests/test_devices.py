@@ -1,4 +1,4 @@
-"""Each job that runs on a device gives, on one or on its stand-in, what it gives on the CPU, and gives it back on the CPU.
+"""Each job gives on a device, or on its stand-in, what it gives on the CPU, and gives it back on the CPU.
 
 Inputs are made in inference mode and jobs are run in it, as under ComfyUI. The video models are in models/.
 """

@@ -4,10 +4,10 @@ import ast
 import json
 import subprocess
 import sys
+import tomllib
 from importlib.util import resolve_name
 
 import pytest
-import tomllib
 from packaging.requirements import Requirement
 
 from comfyui_steerx import NODE_CLASS_MAPPINGS

@@ -3,11 +3,11 @@
 import re
 import shlex
 import shutil
+import tomllib
 from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
-import tomllib
 from markdown_it import MarkdownIt
 
 from comfyui_steerx import NODE_CLASS_MAPPINGS, WEB_DIRECTORY

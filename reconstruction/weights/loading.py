@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -20,8 +20,6 @@ from ..progress import Progress, each, silent
 from .checkpoints import Stored, checkpoint
 from .references import refuse_references
 from .table import DINO, DINOV2, FEATUP, MONST3R, RAFT, SAM2
-
-Network = TypeVar("Network", bound=nn.Module)
 
 PUBLISHED_MVDUST3R, PUBLISHED_MONST3R, PUBLISHED_DINO = MvDust3rConfig(), Monst3rConfig(), DinoConfig()
 CROCO_UNUSED = re.compile(r"^mask_token$|\.refinenet4\.resConfUnit1\.")
@@ -112,7 +110,7 @@ def croco_names(stored: Mapping[str, Stored]) -> dict[str, Stored]:
     return tensors | {name.replace("dec_blocks.", "dec_blocks2."): tensor for name, tensor in tensors.items()}
 
 
-def assemble(
+def assemble[Network: nn.Module](
     build: Callable[[], Network],
     stored: Mapping[str, Stored],
     dtype: torch.dtype,

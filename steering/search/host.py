@@ -1,14 +1,12 @@
 """All that the search knows of a sampler."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from torch import Tensor
 
-Particle = TypeVar("Particle")
 
-
-class Host(Protocol[Particle]):
+class Host[Particle](Protocol):
     """Particles are values: no method changes the one that it is given."""
 
     @property

@@ -4,12 +4,12 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from .host import Host, Particle
+from .host import Host
 from .plan import Plan
 from .potentials import Ancestry, spread
 from .selection import Offspring
@@ -24,11 +24,8 @@ class Valued(Protocol):
         """The reward. One that is not finite has failed, and loses."""
 
 
-Look = TypeVar("Look", bound=Valued)
-
-
 @dataclass(frozen=True)
-class Round(Generic[Look]):
+class Round[Look: Valued]:
     """What happened at one checkpoint, or at the end."""
 
     step: int
@@ -38,7 +35,7 @@ class Round(Generic[Look]):
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[Particle, Look]):
+class Outcome[Particle, Look: Valued]:
     particles: list[Particle]
     log_weights: Tensor  # [K]; under these the paper's particles follow p(x) exp(lambda r(x))
     lambda_: float  # in the reward's own units
@@ -64,7 +61,7 @@ class Meter:
         return lambda done: self.progress((start + done * amount) / max(self.total, 1))
 
 
-def search(
+def search[Particle, Look: Valued](
     host: Host[Particle],
     judge: Callable[[Any, Callable[[float], None]], Look],
     plan: Plan,
@@ -122,7 +119,7 @@ def search(
     return Outcome(particles, log_weights, lambda_, rounds, starts, plan.cost(last))
 
 
-def scout(host: Host[Particle], plan: Plan, seed: int, meter: Meter) -> tuple[Plan, list[Particle]]:
+def scout[Particle](host: Host[Particle], plan: Plan, seed: int, meter: Meter) -> tuple[Plan, list[Particle]]:
     """Step the first particle until the plan is decided. Its trail holds it at its start, and after each step."""
     trail = [host.start(seed)]
     movements: list[Tensor] = []
@@ -133,7 +130,7 @@ def scout(host: Host[Particle], plan: Plan, seed: int, meter: Meter) -> tuple[Pl
     return plan, trail
 
 
-def rewards_of(looks: list[Look]) -> Tensor:
+def rewards_of[Look: Valued](looks: list[Look]) -> Tensor:
     return torch.tensor([look.value for look in looks], dtype=torch.float64)
 
 
