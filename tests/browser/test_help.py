@@ -15,6 +15,6 @@ SELECT = """name => {
 def test_the_info_button_opens_the_help_page(page):
     page.wait_for_function("() => app.extensionManager.workflow.activeWorkflow")
     page.evaluate(SELECT, "SteerXFitSplats")
-    page.get_by_test_id("info-button").click()
+    page.get_by_test_id("selection-toolbox").get_by_role("button", name="Node Info").click()
     panel = page.get_by_role("heading", name="If it goes wrong").locator("..")
     assert NODE_CLASS_MAPPINGS["SteerXFitSplats"].OUTPUT_TOOLTIPS[0] in panel.inner_text()

@@ -29,6 +29,14 @@ ADD_VIEWERS = """paths => {
     })
     app.canvas.setDirty(true, true)
 }"""
+# The frontend drops the outputs, of any node, that come before the server's reply, as those of a cached job can.
+RUN = """async () => {
+    const held = []
+    app.api.dispatchCustomEvent = (...event) => held.push(event)
+    await app.queuePrompt(0, 1)
+    delete app.api.dispatchCustomEvent
+    for (const event of held) app.api.dispatchCustomEvent(...event)
+}"""
 WATCH_WEBGL = """() => {
     window.watched = { draws: 0, contexts: new Set(), sorters: new Set() }
     window.Worker = class extends Worker {
@@ -98,7 +106,7 @@ def test_the_viewer_draws_what_render_does(server, tab, scene):
     tab.evaluate(ADD_VIEWERS, ["puppet.safetensors"])
     assert not [name for name in server.call("/extensions") if "SteerX" in name and not name.endswith("/preview.js")]
     with tab.expect_request("**/bundle.mjs"):  # not before there is something to show
-        tab.evaluate("() => app.queuePrompt(0, 1)")
+        tab.evaluate(RUN)
     player = tab.locator(".steerx-player")
     slider, follow = player.get_by_label("Time"), player.get_by_label("Follow")
     assert psnr(picture(tab, player), scene, 2, 2) > 40
@@ -123,7 +131,7 @@ def either_look(tab, request):
 
 def test_the_viewer_orbits_zooms_and_plays_only_in_sight(tab, scene, either_look):
     tab.evaluate(ADD_VIEWERS, ["puppet.safetensors"])
-    tab.evaluate("() => app.queuePrompt(0, 1)")
+    tab.evaluate(RUN)
     player = tab.locator(".steerx-player")
     follow = player.get_by_label("Follow")
     followed, place = picture(tab, player), player.bounding_box()
@@ -148,7 +156,7 @@ def test_the_viewer_orbits_zooms_and_plays_only_in_sight(tab, scene, either_look
 def test_the_viewer_fills_its_node_while_the_side_panel_shows_that_node(tab, scene):
     switch = "value => app.extensionManager.setting.set('Comfy.RightSidePanel.IsOpen', value)"
     tab.evaluate(ADD_VIEWERS, ["puppet.safetensors"])
-    tab.evaluate("() => app.queuePrompt(0, 1)")
+    tab.evaluate(RUN)
     player = tab.locator(".steerx-player")
     alone = picture(tab, player)
     tab.evaluate(switch, True)
@@ -163,7 +171,7 @@ def test_the_viewer_fills_its_node_while_the_side_panel_shows_that_node(tab, sce
 
 def test_viewers_work_side_by_side_survive_undo_and_leave_nothing_behind(tab, scene):
     tab.evaluate(ADD_VIEWERS, ["puppet.safetensors", "wall.safetensors"])
-    tab.evaluate("() => app.queuePrompt(0, 1)")
+    tab.evaluate(RUN)
     moving, still = (tab.locator(".steerx-player").nth(index) for index in range(2))
     assert psnr(picture(tab, moving, 2), scene, 2, 2) > 40 and not moving.locator("p").is_visible()
     assert "depth is a guess" in still.inner_text() and tab.evaluate(LIVE_CONTEXTS) == 2

@@ -60,6 +60,12 @@ export class Stage {
     this.#scene.add(this.#spark, mesh);
     this.#controls.addEventListener("start", () => changed(true));
     this.#controls.addEventListener("change", () => changed(false));
+    // The controls follow a drag on the document, and Nodes 2.0 does not let these events get there.
+    for (const type of ["pointermove", "pointerup"]) {
+      this.canvas.addEventListener(type, (event) => {
+        if (this.canvas.hasPointerCapture(event.pointerId)) document.dispatchEvent(new PointerEvent(type, event));
+      });
+    }
     this.canvas.addEventListener("webglcontextrestored", () => changed(false));
   }
 
