@@ -176,7 +176,7 @@ def _shown(frames: Iterable[tuple[str, av.VideoFrame]], stream: av.VideoStream) 
             dst_color_range="JPEG",
             dst_colorspace="DEFAULT",
         )
-        (a, b), (c, d) = matrix  # the pixel (x, y) is shown at (a x + c y, b x + d y)
+        (a, b), (c, d) = matrix.tolist()  # the pixel (x, y) is shown at (a x + c y, b x + d y)
         rgb, across, down = (rgb, a, d) if abs(a) >= abs(b) else (rgb.swapaxes(0, 1), c, b)
         yield label, rgb[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
 

@@ -81,7 +81,7 @@ def run_on(card, job, stays=False):
 
 def alike(card, job, stays=False):
     found = run_on(card, job, stays)
-    torch.testing.assert_close(parts(found), parts(job(CPU)), atol=1e-3, rtol=0)
+    torch.testing.assert_close(parts(found), parts(job(CPU)), atol=1e-3, rtol=0, check_device=False)
     return found
 
 

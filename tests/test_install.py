@@ -9,7 +9,8 @@ from importlib import metadata
 import pytest
 from packaging.requirements import Requirement
 
-HOSTS = {4: ["transformers==4.57.*", "numpy==1.26.*", "av==14.2.*"], 5: ["transformers==5.*", "numpy", "av"]}
+# The old host has the first numpy and PyAV that were built for the Python in .python-version.
+HOSTS = {4: ["transformers==4.57.*", "numpy==2.3.*", "av==15.1.*"], 5: ["transformers==5.*", "numpy", "av"]}
 GUARDED = ("torch", "numpy", "transformers", "av")
 SMALL_RUN = [
     "generate",

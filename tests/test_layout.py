@@ -94,6 +94,19 @@ def test_the_metadata_lists_every_package_and_requirement(checkout):
     assert not any("comfyui-frontend-package" in line for line in lines)
 
 
+@pytest.mark.parametrize(
+    ("name", "version", "pythons"),
+    [("opencv-python-headless", "5.1", ["3.13", "3.14"]), ("accelerate", "1.16", ["3.14"])],
+)
+def test_what_would_upgrade_an_old_numpy_or_torch_is_allowed_only_where_there_is_none(checkout, name, version, pythons):
+    project = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]
+    for lines in (project["dependencies"], (checkout / "requirements.txt").read_text().splitlines()):
+        needs = [Requirement(line) for line in lines if line.startswith(name)]
+        for python in ("3.12", "3.13", "3.14"):
+            (need,) = (need for need in needs if need.marker.evaluate({"python_version": python}))
+            assert (version in need.specifier) == (python in pythons)
+
+
 @pytest.mark.parametrize("name", NODE_CLASS_MAPPINGS)
 def test_a_node_keeps_its_released_sockets_and_explains_each(checkout, name):
     """Saved workflows depend on these names and their order. New inputs and outputs go at the end."""

@@ -49,7 +49,7 @@ def _typical_frame(masks: np.ndarray) -> int:
     areas = masks.sum((1, 2))
     frames = np.flatnonzero(areas)
     frames = frames[evenly(len(frames), OUTLINES)]
-    centred = [np.roll(mask, -np.argwhere(mask).mean(0).round().astype(int), (0, 1)).ravel() for mask in masks[frames]]
+    centred = [np.roll(mask, [-round(x) for x in np.argwhere(mask).mean(0)], (0, 1)).ravel() for mask in masks[frames]]
     outlines = np.array(centred, np.float32)
     shared = outlines @ outlines.T
     likeness = (shared / (areas[frames] + areas[frames, None] - shared)).mean(1)

@@ -142,7 +142,7 @@ def _sides(views: list[View], frame: int, distance: float) -> list[list[View]]:
 
 def _swept(views: list[View], frame: int, sparse: np.ndarray) -> Key:
     view, sides = views[frame], _sides(views, frame, float(np.median(sparse)))
-    far, near = np.quantile(1 / sparse, [0.02, 0.98])
+    far, near = np.quantile(1 / sparse, [0.02, 0.98]).tolist()
     far, near = max(FARTHEST, 0.7 * far), 1.4 * near
     widest = max(_travel(view, other) for side in sides for other in side)
     precision = 1 / max(float(view.intrinsics[0, 0]) * widest, 1.0)

@@ -220,7 +220,7 @@ def widest_turn(rotations: np.ndarray) -> float:
 def _polish(bundle: Bundle, steps: int) -> Bundle:
     """Adjust everything. The focal length moves only if the camera turns, and only among those of real lenses."""
     frames = bundle.placed
-    turning = widest_turn(bundle.poses[frames, :, :3]) > LEAST_TURN
+    turning = bool(widest_turn(bundle.poses[frames, :, :3]) > LEAST_TURN)
     adjusted = adjust(bundle, frames, NO_FRAMES, refine_focal=turning, steps=steps)
     if not PLAUSIBLE_FOCALS[0] < adjusted.focal / max(bundle.tracks.width, bundle.tracks.height) < PLAUSIBLE_FOCALS[1]:
         adjusted = adjust(bundle, frames, NO_FRAMES, refine_focal=False, steps=steps)

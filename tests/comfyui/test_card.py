@@ -16,6 +16,9 @@ from comfyui_steerx.tests.models import folders
 
 @pytest.fixture
 def mac(comfy, monkeypatch):
+    if torch.cuda.is_available():
+        pytest.skip("ComfyUI is on a real GPU, where every other test of the samplers runs")
+
     @contextmanager
     def on_a_mac():
         memory = comfy.model_management

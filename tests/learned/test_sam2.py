@@ -18,7 +18,7 @@ def sam2():
 
 
 def tiny_sam2():
-    from transformers import Sam2VideoConfig, Sam2VideoModel
+    from transformers import Sam2VideoConfig, Sam2VideoMaskDecoderConfig, Sam2VideoModel
 
     backbone = {
         "model_type": "sam2_hiera_det_model",
@@ -37,7 +37,7 @@ def tiny_sam2():
             "backbone_feature_sizes": [[16, 16], [8, 8], [4, 4]],
         },
         prompt_encoder_config={"image_size": SIDE},
-        mask_decoder_config={"mlp_dim": 16},
+        mask_decoder_config=Sam2VideoMaskDecoderConfig(mlp_dim=16),
         image_size=SIDE,
         memory_attention_num_layers=1,
         memory_attention_feed_forward_hidden_size=16,

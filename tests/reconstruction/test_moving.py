@@ -41,6 +41,12 @@ def test_the_ball_is_masked_and_left_out_of_the_still_splats(move):
     assert (whole.colour[0] - clip.frames[8])[ball].abs().mean() < 0.03
 
 
+@pytest.mark.parametrize("seed", [201, 209])
+def test_a_push_past_the_ball_is_not_bent_by_a_poor_first_pair(seed):
+    clip = traced_clip("forward", seed, ball=True)
+    assert path_error(BuiltinReconstructor()(clip.frames).cameras.centres, clip.cameras.centres) < 0.005
+
+
 def test_the_ball_gets_a_steady_depth_and_its_shadow_digs_no_hole():
     clip, scene = flight("slide")
     assert path_error(scene.cameras.centres, clip.cameras.centres) < 0.005
