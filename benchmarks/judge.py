@@ -46,7 +46,7 @@ def _matches(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndar
     """Points [M, 2] of a grid, on the better textured half of the picture, and where the flow takes them."""
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     search.setFinestScale(0)
-    there, back = (search.calc(a, b, None) for a, b in ((first, second), (second, first)))
+    there, back = (search.calc(a, b, None) for a, b in ((first, second), (second, first)))  # type: ignore[call-overload]
     start = np.dstack(np.meshgrid(np.arange(first.shape[1]), np.arange(first.shape[0]))).astype(np.float32)
     end = start + there
     miss = np.linalg.norm(there + cv2.remap(back, end, None, cv2.INTER_LINEAR, borderValue=(1e3, 1e3)), axis=2)
