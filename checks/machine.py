@@ -37,7 +37,7 @@ def arithmetic(device: torch.device, dtype: torch.dtype, progress: Progress) -> 
     given = torch.randn(2, 3, 96, 96, generator=dice), torch.randn(64, 3, 8, 8, generator=dice)
     error = relative_error(tokens(*(x.to(device, dtype) for x in given)), tokens(*(x.double() for x in given)))
     name = f"error of attention in {str(dtype).removeprefix('torch.')}"
-    yield Measured(name, error, most=0.02, confirmed=device == CPU)
+    yield Measured(name, error, most=0.02, confirmed=device.type in ("cpu", "cuda"))
 
 
 def video(clip: TracedClip, progress: Progress) -> Iterator[Finding]:
@@ -76,7 +76,7 @@ def gpu_renderer(clip: TracedClip, device: torch.device, progress: Progress) -> 
         found, true = (_drawn(splats, clip.cameras[NEAR_VIEW], where, kind == "surfels") for where in (device, CPU))
         worst = torch.tensor(list(map(relative_error, found, true))).max()
         name = f"error of {backend}'s {kind} and their gradients"
-        yield Measured(name, float(worst), most=0.01, confirmed=False)
+        yield Measured(name, float(worst), most=0.01, confirmed=backend == "gsplat")
 
 
 def true_splats(clip: TracedClip) -> Gaussians:

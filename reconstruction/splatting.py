@@ -8,7 +8,6 @@ from functools import partial
 from itertools import pairwise
 
 import cv2
-import roma
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -197,6 +196,8 @@ def _merged(discs: Discs, view: Sheet) -> Discs:
 
 def _gaussians(discs: Discs) -> Gaussians:
     """Each disc's principal axes, from the eigenvectors of its 2 x 2 Gram matrix."""
+    import roma  # it loads torch's compiler, which scoring a clip should not wait for
+
     u, v = discs.sides.unbind(1)
     angle = 0.5 * torch.atan2(2 * (u * v).sum(1), u.square().sum(1) - v.square().sum(1))[:, None]
     major, minor = angle.cos() * u + angle.sin() * v, angle.cos() * v - angle.sin() * u

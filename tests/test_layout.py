@@ -11,6 +11,8 @@ import pytest
 from packaging.requirements import Requirement
 
 from comfyui_steerx import NODE_CLASS_MAPPINGS
+from comfyui_steerx.demo.tracer import traced_clip
+from comfyui_steerx.reconstruction.export.pictures import write_video
 
 MAY_USE = {
     "reconstruction": set(),
@@ -60,6 +62,15 @@ import sys, comfyui_steerx
 [node.INPUT_TYPES() for node in comfyui_steerx.NODE_CLASS_MAPPINGS.values()]
 print(*sys.modules)"""
     assert not set(in_a_fresh_python(checkout, tmp_path, script).split()) & (SLOW_IMPORTS | COMFYUI)
+
+
+def test_scoring_a_clip_does_not_load_the_compiler_of_torch(checkout, tmp_path):
+    write_video(traced_clip("orbit", 0).frames, 192, 128, 16, tmp_path / "clip.mp4")
+    script = """
+import sys
+from comfyui_steerx.cli import main
+print(main(["score", "clip.mp4"]), "torch._dynamo" in sys.modules)"""
+    assert in_a_fresh_python(checkout, tmp_path, script).splitlines()[-1] == "0 False"
 
 
 def test_a_missing_package_stops_only_what_needs_it(checkout, tmp_path):

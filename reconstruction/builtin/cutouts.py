@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import roma
 import torch
 from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
@@ -23,6 +22,8 @@ OFF_CENTRE = 0.05  # between outlines that are alike, the one nearer the clip's 
 
 def cut_out(scene: Scene, subjects: np.ndarray) -> Actors:
     """The labelled subjects [T, h, w] of one frame as stiff bodies, which follow their masks and face the camera."""
+    import roma  # it loads torch's compiler, which scoring a clip should not wait for
+
     frame = _typical_frame(subjects > 0)
     labels, counts = np.unique(subjects[frame][subjects[frame] > 0], return_counts=True)
     labels = labels[np.argsort(-counts, kind="stable")][:MOST_SUBJECTS]

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cache
 
-import roma
 import torch
 from torch import Tensor
 
@@ -39,6 +38,8 @@ class Splats:
 @cache
 def _rotation_table() -> list[list[float]]:
     """A rotation matrix is linear [9, 16] in the products of its quaternion's parts."""
+    import roma  # it loads torch's compiler, which scoring a clip should not wait for
+
     units = torch.eye(4).roll(-1, 1)  # w, x, y and z, in roma's order
     left, axis, right = (part.reshape(-1, 4) for part in torch.broadcast_tensors(
         units[:, None], units[1:, None, None], roma.quat_conjugation(units)
