@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import cv2
 import numpy as np
@@ -67,7 +68,7 @@ def _grey(image: np.ndarray) -> np.ndarray:
 
 
 def largest_channel(image: np.ndarray) -> np.ndarray:
-    return np.maximum(np.maximum(image[..., 0], image[..., 1]), image[..., 2])
+    return reduce(np.maximum, np.moveaxis(image, -1, 0))
 
 
 def _clash(image: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -81,7 +81,8 @@ def without_held_subject(findings: Findings) -> Findings | None:
         fits[index] = rest = fit_rigid(spans[index])
         flat = rest is not None and usual_parallax(spans[index], rest) < usual_parallax(span, fit) / 3
         votes += flat and quantile(fit.error[held], span.trust[held]) > WOBBLE
-        own, behind = (np.median(span.points[-1, part] - span.points[0, part], 0) for part in (held, ~held))
+        shifts: np.ndarray = span.points[-1] - span.points[0]
+        own, behind = np.median(shifts[held], 0), np.median(shifts[~held], 0)
         turns.append(-own @ behind / (behind @ behind + 1e-9))
     followed = 3 * votes >= len(spans) and np.median(turns) < TURNING
     return replace(findings, spans=spans, fits=fits) if followed else None
