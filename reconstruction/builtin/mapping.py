@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from itertools import pairwise
 
@@ -19,7 +20,7 @@ from .tracks import Tracks
 
 USUAL_FOCAL = 0.87  # in longest sides: a field of view of 60 degrees
 PLAUSIBLE_FOCALS = (0.3, 3.0)
-LEAST_TURN = np.radians(4)  # a camera that only shifts does not show its focal length
+LEAST_TURN = math.radians(4)  # a camera that only shifts does not show its focal length
 WINDOW = 10  # keyframes that are adjusted together while the map grows
 KEYFRAMES = 48  # about this many, unless the picture moves far
 CUT = 0.08  # the share of tracks that must last from each frame to the next
@@ -220,7 +221,7 @@ def widest_turn(rotations: np.ndarray) -> float:
 def _polish(bundle: Bundle, steps: int) -> Bundle:
     """Adjust everything. The focal length moves only if the camera turns, and only among those of real lenses."""
     frames = bundle.placed
-    turning = bool(widest_turn(bundle.poses[frames, :, :3]) > LEAST_TURN)
+    turning = widest_turn(bundle.poses[frames, :, :3]) > LEAST_TURN
     adjusted = adjust(bundle, frames, NO_FRAMES, refine_focal=turning, steps=steps)
     if not PLAUSIBLE_FOCALS[0] < adjusted.focal / max(bundle.tracks.width, bundle.tracks.height) < PLAUSIBLE_FOCALS[1]:
         adjusted = adjust(bundle, frames, NO_FRAMES, refine_focal=False, steps=steps)
