@@ -12,7 +12,7 @@ OFFSETS = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1][::-1].reshape(2, 
 BASIS = np.concatenate([OFFSETS, np.ones_like(OFFSETS[:1])])  # [3, K]
 WINDOW = np.exp(-(OFFSETS**2).sum(0) / (2 * (0.7 * RADIUS) ** 2))  # [K]
 WINDOW /= WINDOW.sum()
-STIFFNESS = np.diag(np.array([1, 1, 0.001] * 2, np.float32)) * 0.3  # a flat-coloured corner does not show its scale
+SHAPE = np.diag(np.array([1, 1, 0.001] * 2, np.float32))  # the parts of a warp that stiffness holds back
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,11 @@ class Patches:
         return np.abs(np.log(np.linalg.svd(self.warps[:, :, :2], compute_uv=False) + 1e-6)).max(1)
 
 
-def cut_patches(image: np.ndarray, points: np.ndarray) -> Patches:
-    """The patches of a float32 grey image round `points` [P, 2]."""
+def cut_patches(image: np.ndarray, points: np.ndarray, stiffness: float) -> Patches:
+    """The patches of a float32 grey image round `points` [P, 2].
+
+    They change shape against some `stiffness`, since a flat-coloured corner does not show its scale.
+    """
     warps = _unwarped(points)
     templates, deviation = _standardised(_sample(image, warps))
     jacobians = np.concatenate(
@@ -49,7 +52,7 @@ def cut_patches(image: np.ndarray, points: np.ndarray) -> Patches:
     jacobians -= (jacobians @ WINDOW)[..., None]
     jacobians -= (jacobians @ (templates * WINDOW)[..., None]) * templates[:, None]
     weighted = jacobians * WINDOW
-    hessians = weighted @ jacobians.transpose(0, 2, 1) + STIFFNESS
+    hessians = weighted @ jacobians.transpose(0, 2, 1) + stiffness * SHAPE
     return Patches(templates, np.linalg.inv(hessians) @ weighted, warps)
 
 

@@ -13,6 +13,8 @@ from ..tracking import find_corners, follow
 from .patches import RADIUS, Patches, align_patches, cut_patches, roundness
 
 SMALL = 256  # frames up to this size are doubled, or too many patches would straddle two surfaces
+# A blur in pixels, and the patches' stiffness. Doubled frames have noise twice as wide, and less detail in a patch.
+PLAIN, DOUBLED = (0.7, 0.3), (1.4, 2.0)
 CORNERS = 600  # alive at once
 LOST, WORN = 0.88, 0.93  # correlations with the template under which a track ends, or takes a new template
 GUIDES = 10  # nearby matches that predict where a lost patch went
@@ -52,24 +54,26 @@ class Tracks:
 
 def track_corners(greys: np.ndarray, progress: Progress) -> Tracks:
     """Tracks through grey frames [T, h, w]. New corners take the place of those that are lost."""
+    blur, stiffness = PLAIN
     if max(greys.shape[1:]) <= SMALL:
         greys = np.stack([cv2.resize(grey, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC) for grey in greys])
+        blur, stiffness = DOUBLED
     height, width = greys.shape[1:]
     spacing = max(4.0, 0.45 * (width * height / CORNERS) ** 0.5)
     alive, count = np.empty(0, np.int64), 0
-    patches = cut_patches(greys[0].astype(np.float32), np.empty((0, 2), np.float32))
+    patches = cut_patches(greys[0].astype(np.float32), np.empty((0, 2), np.float32), stiffness)
     ids, pixels = [], []
     for frame in each(range(len(greys)), progress):
-        image = cv2.GaussianBlur(greys[frame].astype(np.float32), (0, 0), 0.7)
+        image = cv2.GaussianBlur(greys[frame].astype(np.float32), (0, 0), blur)
         if len(alive):
-            patches, rows = _advance(patches, greys[frame - 1], greys[frame], image)
+            patches, rows = _advance(patches, greys[frame - 1], greys[frame], image, stiffness)
             alive = alive[rows]
         if len(alive) < 0.9 * CORNERS:
             corners = find_corners(
                 greys[frame], count=CORNERS - len(alive), spacing=spacing, quality=5e-4, avoid=patches.points
             )
             corners = corners[_inside(corners, image) & (roundness(image, corners) > ROUND)]
-            patches += cut_patches(image, corners)
+            patches += cut_patches(image, corners, stiffness)
             alive = np.concatenate([alive, count + np.arange(len(corners))])
             count += len(corners)
         order = np.argsort(alive)
@@ -78,7 +82,9 @@ def track_corners(greys: np.ndarray, progress: Progress) -> Tracks:
     return Tracks(ids, pixels, count, width, height)
 
 
-def _advance(patches: Patches, before: np.ndarray, after: np.ndarray, image: np.ndarray) -> tuple[Patches, np.ndarray]:
+def _advance(
+    patches: Patches, before: np.ndarray, after: np.ndarray, image: np.ndarray, stiffness: float
+) -> tuple[Patches, np.ndarray]:
     """The patches that are found again in the next frame, and their rows among the old ones."""
     gain = (after.mean() + 1) / (before.mean() + 1)
     if abs(np.log(gain)) > FADE:  # the patches are blind to the light, but optical flow is not
@@ -105,7 +111,7 @@ def _advance(patches: Patches, before: np.ndarray, after: np.ndarray, image: np.
     kept &= _inside(aligned.points, image)
     worn = (correlations < WORN) | (aligned.distortion > 0.35)
     fresh, renewed = np.flatnonzero(kept & ~worn), np.flatnonzero(kept & worn)
-    return aligned[fresh] + cut_patches(image, aligned.points[renewed]), np.concatenate([fresh, renewed])
+    return aligned[fresh] + cut_patches(image, aligned.points[renewed], stiffness), np.concatenate([fresh, renewed])
 
 
 def _carried(patches: Patches, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -5,7 +5,12 @@ import numpy as np
 import pytest
 import torch
 
+from comfyui_steerx.demo.tracer import traced_clip
+from comfyui_steerx.reconstruction.builtin.bundle import Bundle, triangulate
+from comfyui_steerx.reconstruction.builtin.survey import track_clip
 from comfyui_steerx.reconstruction.builtin.tracks import track_corners
+from comfyui_steerx.reconstruction.clips import read_clip
+from comfyui_steerx.reconstruction.export.pictures import write_video
 from comfyui_steerx.reconstruction.progress import silent
 from comfyui_steerx.reconstruction.tracking import find_corners, follow, small_greys
 
@@ -46,3 +51,18 @@ def test_tracks_do_not_drift_under_roll_and_zoom(texture):
     expected = (first - 0.5) @ warps[-1][:, :2].T + warps[-1][:, 2] + 0.5
     assert len(first) > 200
     assert np.median(np.linalg.norm(last - expected, axis=1)) < 0.05
+
+
+def test_the_tracks_of_small_compressed_clips_fit_the_true_cameras(tmp_path):
+    """The miss is 0.27 pixels, and 0.41 with the blur and stiffness of frames that are not doubled."""
+    misses = []
+    for seed in range(3):
+        clip = traced_clip("orbit", seed)
+        write_video(clip.frames, 192, 128, 16, path := tmp_path / f"{seed}.mp4")
+        tracks = track_clip(read_clip(path).frames)
+        truth = clip.cameras.resized(tracks.width, tracks.height)
+        bundle = Bundle.empty(tracks, float(truth.intrinsics[0, 0, 0]))
+        bundle.poses[:] = truth.world_to_camera[:, :3].numpy()
+        bundle = triangulate(bundle, bundle.placed)
+        misses.append(np.median(bundle.errors(*bundle.sightings(bundle.placed))) * 192 / tracks.width)
+    assert np.mean(misses) < 0.3
