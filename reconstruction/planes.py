@@ -8,9 +8,11 @@ import numpy as np
 from scipy.spatial import KDTree
 
 FEWEST_POINTS, SAMPLES, TRIALS, MOST_PLANES = 100, 4000, 300, 8
+REFITS = 25  # each takes in only the points near the last, so a tilted trial needs many
 LEAST_SUPPORT = 0.03  # the share of all points that a plane must hold
 MOST_BEHIND = 0.03  # the share that may lie behind a plane that bounds the scene
 ROUGHNESS = 0.12  # the share of its distance by which a point may miss a plane that bounds the scene
+PARALLEL = 0.98  # the cosine past which a second bounding plane is only the stray points of the first
 CLEARANCE = 0.05  # between a plane and the cameras, in whose images it would otherwise be only a line
 SUNKEN = 2.0  # how much more a point under the ground counts against it than one on it counts for it
 STEEPEST = 0.25  # the slope of the ground against the cameras' idea of level
@@ -50,7 +52,7 @@ def find_planes(points: np.ndarray, centres: np.ndarray, slack: np.ndarray) -> l
     while len(planes) < MOST_PLANES and unclaimed.mean() > 2 * LEAST_SUPPORT:
         trials = _trial_planes(points[unclaimed], random)
         equation = trials[(1 - misses(trials)[:, unclaimed] ** 2).clip(min=0).sum(1).argmax()]
-        for _ in range(5):
+        for _ in range(REFITS):
             weights = unclaimed * (1 - (misses(equation) / 1.5) ** 2).clip(min=0) ** 2 / slack**2
             equation = _refitted(equation, seen, seers, weights)
         equation *= np.sign(np.median(seers @ equation)) / np.linalg.norm(equation[:3])
@@ -61,7 +63,9 @@ def find_planes(points: np.ndarray, centres: np.ndarray, slack: np.ndarray) -> l
         unclaimed &= np.abs(offsets) > 2
         if (seers @ equation).min() > CLEARANCE:
             behind = offsets < -np.maximum(3, ROUGHNESS / slack)
-            planes.append(Plane(equation[:3], equation[3], bool(behind.mean() < MOST_BEHIND)))
+            bounding = bool(behind.mean() < MOST_BEHIND)
+            if not (bounding and any(plane.bounding and plane.normal @ equation[:3] > PARALLEL for plane in planes)):
+                planes.append(Plane(equation[:3], equation[3], bounding))
     return planes
 
 
