@@ -27,7 +27,7 @@ CUT = 0.08  # the share of tracks that must last from each frame to the next
 LEAST_RIGID = 0.2  # the share of tracks that must stand still, in nine frames of ten
 TOO_NEAR = "The camera does not travel far enough to measure depth."
 SLIP, SLIP_SPAN = 2.0, 5  # a change of scale by this factor, within this many keyframes, is taken for an error
-TRIES = 3  # pairs of frames to start from, while the map slips so or loses the camera
+TRIES = 6  # pairs of frames to start from, while the map slips so, loses the camera or explains too little
 FEWEST_FRAMES = 3
 NO_FRAMES = np.empty(0, int)
 
@@ -53,7 +53,7 @@ def solve_cameras(tracks: Tracks, progress: Progress, earlier: Cameras | None = 
 
 
 def _steadiest(seeds: list[Bundle], keyframes: np.ndarray, progress: Progress) -> Bundle:
-    """The map from the first seed that neither loses the camera nor slips in scale, or else that which slips least."""
+    """The first map that keeps the camera and its scale and explains enough, or else that which slips least."""
     best, least, losses = None, np.inf, []
     for count, seed in enumerate(seeds):
         try:
@@ -61,7 +61,8 @@ def _steadiest(seeds: list[Bundle], keyframes: np.ndarray, progress: Progress) -
         except LostError as error:
             losses.append(error)
             continue
-        if (slip := _scale_slip(bundle)) < 0.8 * least:
+        slip = _scale_slip(bundle) if _explains_enough(bundle) else np.inf
+        if best is None or slip < 0.8 * least:
             best, least = bundle, slip
         if least < SLIP:
             break
@@ -134,8 +135,12 @@ def _check_sound(bundle: Bundle) -> None:
     distance = np.nanmedian(np.linalg.norm(bundle.points - centres[len(centres) // 2], axis=1))
     if not np.linalg.norm(np.ptp(centres, axis=0)) > LEAST_TRAVEL * distance:
         raise NoParallaxError(TOO_NEAR)
-    if np.quantile(bundle.rigid_shares, 0.1) < LEAST_RIGID:
+    if not _explains_enough(bundle):
         raise TooDynamicError(TOO_DYNAMIC)
+
+
+def _explains_enough(bundle: Bundle) -> bool:
+    return bool(np.quantile(bundle.rigid_shares[bundle.placed], 0.1) >= LEAST_RIGID)
 
 
 def keyframes_of(tracks: Tracks) -> np.ndarray:

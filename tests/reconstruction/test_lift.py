@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,12 +18,11 @@ from comfyui_steerx.cli import main
 from comfyui_steerx.demo.tracer import traced_clip
 from comfyui_steerx.nodes.host.plain_video import PlainVideo
 from comfyui_steerx.nodes.reconstruct import Reconstruct
-from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor, thinning
+from comfyui_steerx.reconstruction.builtin import BuiltinReconstructor, mapping, thinning
 from comfyui_steerx.reconstruction.builtin.mapping import solve_cameras
 from comfyui_steerx.reconstruction.builtin.survey import survey_clip, track_clip
 from comfyui_steerx.reconstruction.caveats import caveats, swept_degrees
 from comfyui_steerx.reconstruction.errors import SteerXError, TooDynamicError
-from comfyui_steerx.reconstruction.export.pictures import write_video
 from comfyui_steerx.reconstruction.export.scene_file import read_scene
 from comfyui_steerx.reconstruction.frames import as_bytes
 from comfyui_steerx.reconstruction.lift import lift_clip
@@ -126,8 +126,12 @@ def test_a_reconstructors_refusal_counts_frames_as_the_user_does():
 
 
 def test_the_command_lifts_one_shot_of_a_compressed_clip_with_bars_and_repeats(tmp_path, capsys):
+    """The file is `write_video` of `barred(torch.cat([traced("slide")[:6], orbit()[STUTTER]]), 21, 0)`.
+
+    It is kept because x264 writes other pixels on other machines, and the depth of so small a clip varies with them.
+    """
     clip, mask, out = tmp_path / "prise é 1.MP4", tmp_path / "mask.png", tmp_path / "out"
-    write_video(barred(torch.cat([traced("slide")[:6], orbit()[STUTTER]]), 21, 0), 192, 170, 24, clip)
+    clip.write_bytes(Path(__file__).with_name("barred_orbit.mp4").read_bytes())
     picture = Image.new("L", (192, 170))
     picture.paste(255, (0, 21, 20, 41))
     picture.save(mask)
@@ -215,6 +219,20 @@ def test_a_map_that_slips_in_scale_is_made_again(clip):
         np.diff(solve_cameras(replace(tracks, ids=ids, pixels=pixels), silent).centres, axis=0), axis=1
     )
     assert 0.5 < steps[40:].sum() / steps[:40].sum() < 2
+
+
+def test_a_map_that_explains_too_little_is_made_again(monkeypatch):
+    mapped, maps = mapping._mapped, []
+
+    def first_is_poor(*arguments):
+        maps.append(bundle := mapped(*arguments))
+        if len(maps) == 1:
+            bundle.points[np.arange(len(bundle.points)) % 8 > 0] = np.nan
+        return bundle
+
+    monkeypatch.setattr(mapping, "_mapped", first_is_poor)
+    centres = survey_clip(orbit()).cameras.centres
+    assert len(maps) == 2 and path_error(centres, room("orbit", 0).cameras.centres) < 0.005
 
 
 def test_a_generated_orbit_gives_a_roughly_closed_ring(clip):
