@@ -13,6 +13,7 @@ from .table import Hub, Weights
 
 SHA256 = re.compile(r"[0-9a-f]{64}")  # the hub's tag for a large file is its hash
 BLOCK = 2**24
+LONGEST_WAIT = 3600  # seconds; users of a slow mirror set HF_HUB_ETAG_TIMEOUT to more than a socket can wait
 
 
 def find(entry: Weights, folders: Sequence[Path]) -> Path | None:
@@ -77,13 +78,13 @@ def download(repository: str, path: str, target: Path, progress: Progress) -> No
 
     `hf_hub_download` has no way to report progress or be cancelled in the versions that transformers 4 allows.
     """
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
     from huggingface_hub.file_download import http_get
     from huggingface_hub.utils import build_hf_headers
 
     url = hf_hub_url(repository, path)
     try:
-        remote = get_hf_file_metadata(url)
+        remote = get_hf_file_metadata(url, timeout=min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT))
         if not (remote.etag and remote.size):
             raise DownloadError("the answer did not come from a model hub")
         version = hashlib.sha256(remote.etag.encode()).hexdigest()[:8]

@@ -143,3 +143,8 @@ def test_no_network(monkeypatch, tmp_path):
 def test_a_file_that_is_not_on_the_hub(hub, tmp_path):
     assert_one_line_says_what_goes_where(FEATUP, tmp_path)
     assert not hub.asked
+
+
+def test_a_timeout_longer_than_a_socket_can_wait_does_no_harm(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    assert locate(MONST3R, [tmp_path]).read_bytes() == CONTENT
