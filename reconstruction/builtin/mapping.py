@@ -61,7 +61,7 @@ def _steadiest(seeds: list[Bundle], keyframes: np.ndarray, progress: Progress) -
         except LostError as error:
             losses.append(error)
             continue
-        slip = _scale_slip(bundle) if _explains_enough(bundle) else np.inf
+        slip = np.inf if too_few_still(bundle.rigid_shares[bundle.placed]) else _scale_slip(bundle)
         if best is None or slip < 0.8 * least:
             best, least = bundle, slip
         if least < SLIP:
@@ -135,12 +135,12 @@ def _check_sound(bundle: Bundle) -> None:
     distance = np.nanmedian(np.linalg.norm(bundle.points - centres[len(centres) // 2], axis=1))
     if not np.linalg.norm(np.ptp(centres, axis=0)) > LEAST_TRAVEL * distance:
         raise NoParallaxError(TOO_NEAR)
-    if not _explains_enough(bundle):
+    if too_few_still(bundle.rigid_shares):
         raise TooDynamicError(TOO_DYNAMIC)
 
 
-def _explains_enough(bundle: Bundle) -> bool:
-    return bool(np.quantile(bundle.rigid_shares[bundle.placed], 0.1) >= LEAST_RIGID)
+def too_few_still(rigid_shares: np.ndarray) -> bool:
+    return bool(np.quantile(rigid_shares, 0.1) < LEAST_RIGID)
 
 
 def keyframes_of(tracks: Tracks) -> np.ndarray:

@@ -17,7 +17,7 @@ from ..progress import Progress, portion, silent
 from ..refusals import TOO_DYNAMIC
 from ..tracking import small_greys
 from .bundle import Bundle
-from .mapping import FEWEST_FRAMES, LEAST_RIGID, check_unbroken, solve_cameras
+from .mapping import FEWEST_FRAMES, check_unbroken, solve_cameras, too_few_still
 from .tracks import Tracks, track_corners
 from .tripod import solve_tripod
 
@@ -64,7 +64,7 @@ def survey_tracks(
             known = earlier.cameras if earlier and earlier.travels else None
             return _of_bundle(solve_cameras(tracks, portion(progress, 0, 0.9), known), frames)
     tripod = solve_tripod(tracks, portion(progress, 0.9 * may_travel, 1))
-    if np.quantile(tripod.rigid_shares, 0.1) < LEAST_RIGID:
+    if too_few_still(tripod.rigid_shares):
         raise TooDynamicError(TOO_DYNAMIC)
     poses = np.pad(tripod.rotations, ((0, 0), (0, 0), (0, 1)))
     middle = np.array([tracks.width, tracks.height]) / 2

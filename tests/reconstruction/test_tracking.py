@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from comfyui_steerx.demo.tracer import traced_clip
-from comfyui_steerx.reconstruction.builtin.bundle import Bundle, triangulate
+from comfyui_steerx.reconstruction.builtin.mapping import _from_cameras
 from comfyui_steerx.reconstruction.builtin.survey import track_clip
 from comfyui_steerx.reconstruction.builtin.tracks import track_corners
 from comfyui_steerx.reconstruction.clips import read_clip
@@ -60,9 +60,6 @@ def test_the_tracks_of_small_compressed_clips_fit_the_true_cameras(tmp_path):
         clip = traced_clip("orbit", seed)
         write_video(clip.frames, 192, 128, 16, path := tmp_path / f"{seed}.mp4")
         tracks = track_clip(read_clip(path).frames)
-        truth = clip.cameras.resized(tracks.width, tracks.height)
-        bundle = Bundle.empty(tracks, float(truth.intrinsics[0, 0, 0]))
-        bundle.poses[:] = truth.world_to_camera[:, :3].numpy()
-        bundle = triangulate(bundle, bundle.placed)
+        bundle = _from_cameras(clip.cameras, tracks, np.arange(len(tracks)))
         misses.append(np.median(bundle.errors(*bundle.sightings(bundle.placed))) * 192 / tracks.width)
     assert np.mean(misses) < 0.3
